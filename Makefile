@@ -1,0 +1,51 @@
+# Every target makes the virtual environment it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# "cuda12" or "cuda13", as the NVIDIA driver needs; empty where there is none.
+CUDA := $(shell $(PYTHON) cuseq/_device/driver.py)
+# Each test process gets one core, so its libraries must not spread over all of them.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8
+
+.PHONY: demo test test-slow test-asan test-gpu sanitize-gpu bench lint
+
+demo: $(VENV)/.demo
+	@$(BIN)/python -m cuseq.demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(PYTEST) $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) -m slow $(ARGS)
+
+test-asan: $(VENV)/.dev
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+	$(PYTEST) -k "emulat and not planted and not compiles" --thread-orders 7 $(ARGS)
+
+test-gpu: $(VENV)/.dev
+	$(BIN)/python -m pytest --require-gpu -k cuda -m "slow or not slow" $(ARGS)
+
+sanitize-gpu: $(VENV)/.dev
+	for tool in memcheck racecheck; do \
+	  CUSEQ_TEST_NO_POOL=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+	    $(BIN)/python -m pytest --require-gpu -k cuda $(ARGS) || exit 1; \
+	done
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[demo$(CUDA:%=,%)]"
+	touch $@
+
+$(VENV)/.dev: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[bert,demo,dev,torch,$(or $(CUDA),nvrtc)]"
+	touch $@

@@ -1,0 +1,73 @@
+"""Reordering rows."""
+
+from typing import Any
+
+from cuseq._device import CPU, Array, as_array, common_device, device_of
+from cuseq._layout.integers import integers
+from cuseq._layout.lod import LoD, as_lod, check_rows
+from cuseq._ops import rows
+from cuseq._ragged import Ragged
+
+
+def gather_rows(array: Array, index: Any) -> Array:
+    """`out[i] = array[index[i]]`, for any dtype and row shape.
+
+    A negative or too large index is an `IndexError`. An index on the GPU costs one wait to check.
+    """
+    array = _with_rows("array", array)
+    return rows.gather(array, _checked_index(index, array, len(array), unique=False))
+
+
+def scatter_rows(array: Array, index: Any, *, out: Array = None) -> Array:
+    """`out[index[i]] = array[i]`, returning `out`.
+
+    `index` has no duplicates, and without `out` it is a permutation. An index on the GPU costs one wait to check.
+    """
+    array = _with_rows("array", array)
+    if out is not None:
+        if as_array("out", out) is not out:
+            raise TypeError(f"out must be a NumPy or CuPy array, not {type(out).__name__}")
+        common_device(array=array, out=_with_rows("out", out))
+        if (out.dtype, out.shape[1:]) != (array.dtype, array.shape[1:]):
+            raise ValueError(f"out has {out.dtype} rows {out.shape[1:]}, but array {array.dtype} {array.shape[1:]}")
+    index = _checked_index(index, array, len(array if out is None else out), unique=True)
+    if len(index) != len(array):
+        raise ValueError(f"index has {len(index)} entries, but array has {len(array)} rows")
+    with device_of(array) as device:
+        return rows.scatter(array, index, device.empty(array.shape, array.dtype) if out is None else out)
+
+
+def to_time_major(x: Ragged, *, reverse: bool = False) -> Array:
+    """The rows of `x` in the order of `x.lod.plan(reverse)`. Where nothing needs to move, this is `x.values`."""
+    if not isinstance(x, Ragged):
+        raise TypeError(f"x must be a Ragged, not {type(x).__name__}")
+    return x.values if _stays_put(x.lod, reverse) else rows.to_time_major(x.values, x.lod, bool(reverse))
+
+
+def from_time_major(array: Array, lod: LoD, *, reverse: bool = False) -> Ragged:
+    """Undo `to_time_major`, for any array with those rows. Where nothing needs to move, `array` is not copied."""
+    array, lod = _with_rows("array", array), as_lod(lod)
+    check_rows("array", len(array), lod)
+    return Ragged(array if _stays_put(lod, reverse) else rows.from_time_major(array, lod, bool(reverse)), lod)
+
+
+def _stays_put(lod: LoD, reverse: bool) -> bool:
+    longest = lod.lengths.max(initial=0)
+    return longest <= 1 or (longest == lod.offsets[-1] and not reverse)
+
+
+def _with_rows(name: str, array: Array) -> Array:
+    array = as_array(name, array)
+    if not array.ndim:
+        raise ValueError(f"{name} must have at least one dimension, its rows")
+    return array
+
+
+def _checked_index(index: Any, array: Array, bound: int, unique: bool) -> Array:
+    index = as_array("index", index)
+    if device_of(index) is not device_of(array) or device_of(index) is CPU or index.dtype.kind not in "iu":
+        index = integers("index", index)
+    elif index.ndim != 1:
+        raise ValueError(f"index must be one-dimensional, but has shape {index.shape}")
+    rows.check_index(index, bound, "index", unique)
+    return index

@@ -1,0 +1,93 @@
+import math
+from typing import Any
+
+import numpy as np
+
+from cuseq._device import Array, Gpu, kernel
+from cuseq._layout.lod import LoD
+from cuseq._ops.rows import cpu
+
+_THREADS = 256
+_ITEMS = 4
+_WIDEST_WORD = 16
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def gather(gpu: Gpu, array: Array, index: Array) -> Array:
+    out = gpu.empty((len(index), *array.shape[1:]), array.dtype)
+    return _move(gpu, "trans_map2in", array, out, array.shape[1:], _as_map(gpu, index), (len(index),))
+
+
+def scatter(gpu: Gpu, array: Array, index: Array, out: Array) -> Array:
+    if gpu.xp.may_share_memory(array, out):
+        array = array.copy()
+    target = gpu.contiguous(out)
+    _move(gpu, "trans_map2out", array, target, array.shape[1:], _as_map(gpu, index), (len(index),))
+    if target is not out:
+        out[...] = target
+    return out
+
+
+def check_index(gpu: Gpu, index: Array, bound: int, name: str, unique: bool = False) -> None:
+    """Costs one wait."""
+    if not index.size:
+        return
+    entries, fault = _as_map(gpu, index), gpu.zeros(1, np.int32)
+    seen = gpu.zeros(bound // 32 + 1, np.uint32) if unique else None
+    check = kernel("check_index", INDEX=entries.dtype)
+    gpu.launch(check, -(-len(index) // _THREADS), _THREADS, entries, len(index), bound, seen, fault)
+    if gpu.download(fault)[0]:
+        cpu.check_index(gpu.download(index), bound, name, unique)
+
+
+def to_time_major(gpu: Gpu, array: Array, lod: LoD, reverse: bool) -> Array:
+    return gather(gpu, array, gpu.table(lod, _row_index, reverse))
+
+
+def from_time_major(gpu: Gpu, array: Array, lod: LoD, reverse: bool) -> Array:
+    return scatter(gpu, array, gpu.table(lod, _row_index, reverse), gpu.empty(array.shape, array.dtype))
+
+
+def pad(gpu: Gpu, array: Array, lod: LoD, width: int, fill: Array, left: bool = False) -> Array:
+    grid, row_shape = (len(lod.lengths), width), array.shape[1:]
+    pattern = np.full(_WIDEST_WORD // array.itemsize, fill, array.dtype).view(np.int64)
+    out = gpu.empty(grid + row_shape, array.dtype)
+    return _move(gpu, "pad_rows", array, out, row_shape, gpu.offsets(lod), grid, left, *pattern)
+
+
+def unpad(gpu: Gpu, padded: Array, lod: LoD, left: bool = False) -> Array:
+    grid, row_shape = padded.shape[:2], padded.shape[2:]
+    out = gpu.empty((int(lod.offsets[-1]), *row_shape), padded.dtype)
+    return _move(gpu, "unpad_rows", padded, out, row_shape, gpu.offsets(lod), grid, left)
+
+
+def _move(
+    gpu: Gpu,
+    function: str,
+    source: Array,
+    out: Array,
+    row_shape: tuple[int, ...],
+    table: Array,
+    grid: tuple[int, ...],
+    *more: Any,
+) -> Array:
+    """Launch one of trans_map.cu's functions over a grid of rows, with the widest word that alignment allows."""
+    source = gpu.contiguous(source)
+    row_bytes = math.prod(row_shape) * source.itemsize
+    word_bytes = math.gcd(_WIDEST_WORD, row_bytes, source.data.ptr, out.data.ptr)
+    words = row_bytes // word_bytes
+    blocks = -(-math.prod(grid) * words // (_THREADS * _ITEMS))
+    mover = kernel("trans_map", function, WORD_BYTES=word_bytes, INDEX=table.dtype, ITEMS=_ITEMS)
+    gpu.launch(mover, blocks, _THREADS, source, out, table, *grid, words, *more)
+    return out
+
+
+def _as_map(gpu: Gpu, index: Array) -> Array:
+    if isinstance(index, np.ndarray):
+        return gpu.upload(index.astype(np.int64, copy=False))
+    return gpu.contiguous(index, _INT32 if index.dtype == _INT32 else _INT64)
+
+
+def _row_index(lod: LoD, reverse: bool) -> Array:
+    # For narrow rows the map is much of the traffic.
+    return lod.plan(reverse).row_index.astype(_INT32 if lod.offsets[-1] < 2**31 else _INT64)

@@ -1,0 +1,18 @@
+"""`Ragged`, put together from one part for each of its jobs."""
+
+from cuseq._ragged.arithmetic import Arithmetic
+from cuseq._ragged.display import Display
+from cuseq._ragged.exchange import Exchange
+from cuseq._ragged.indexing import Indexing
+from cuseq._ragged.padding import Padding
+
+
+class Ragged(Arithmetic, Indexing, Padding, Exchange, Display):
+    """A batch of sequences: one flat NumPy or CuPy array, and the offsets that divide its rows.
+
+    `lod` is a `LoD` or a single level of offsets. `values` is not copied.
+    """
+
+
+# Pickles name the public class, so that they outlive this file's place in the package.
+Ragged.__module__ = "cuseq"

@@ -1,0 +1,5 @@
+from cuseq._ragged.base import Base
+
+
+class Display(Base):
+    pass

@@ -1,0 +1,5 @@
+from cuseq._ragged.base import Base
+
+
+class Exchange(Base):
+    pass

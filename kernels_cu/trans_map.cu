@@ -1,0 +1,74 @@
+// Moves whole rows: by a map, or between a flat and a padded array.
+//
+// A row is `words` words of WORD_BYTES bytes, whatever its dtype. Each thread moves ITEMS words that lie a
+// block apart, and loads them all before it stores any, so that several loads are in flight.
+//
+// Macros: WORD_BYTES (1 to 16), INDEX (the map's type), ITEMS.
+#include "common.cuh"
+
+#if WORD_BYTES >= 4
+using Word = Pack<unsigned, WORD_BYTES / 4>;
+#elif WORD_BYTES == 2
+using Word = unsigned short;
+#else
+using Word = unsigned char;
+#endif
+
+constexpr Index NOWHERE = -1;
+struct Move { Index from, to; };
+
+// Word i goes as `route(i)` says. From NOWHERE comes `fill`; a word bound for NOWHERE is not read.
+template <class Route>
+__device__ void move_words(const Word* __restrict__ source, Word* __restrict__ out, Index count, Word fill, Route route) {
+  Word held[ITEMS];
+  Index to[ITEMS];
+#pragma unroll
+  for (int item = 0; item < ITEMS; ++item) {
+    const Index i = (Index(blockIdx.x) * ITEMS + item) * blockDim.x + threadIdx.x;
+    const Move move = i < count ? route(i) : Move{NOWHERE, NOWHERE};
+    held[item] = fill, to[item] = move.to;
+    if (move.from != NOWHERE && move.to != NOWHERE) held[item] = source[move.from];
+  }
+#pragma unroll
+  for (int item = 0; item < ITEMS; ++item)
+    if (to[item] != NOWHERE) out[to[item]] = held[item];
+}
+
+__device__ Index mapped(Index i, const INDEX* __restrict__ map, Index words) {
+  const Index row = i / words;
+  return i + (map[row] - row) * words;
+}
+
+// out[i] = source[map[i]]
+extern "C" __global__ void trans_map2in(const Word* source, Word* out, const INDEX* map, Index rows, Index words) {
+  move_words(source, out, rows * words, Word{}, [=](Index i) { return Move{mapped(i, map, words), i}; });
+}
+
+// out[map[i]] = source[i]
+extern "C" __global__ void trans_map2out(const Word* source, Word* out, const INDEX* map, Index rows, Index words) {
+  move_words(source, out, rows * words, Word{}, [=](Index i) { return Move{i, mapped(i, map, words)}; });
+}
+
+// Where word i of the padded array lies in the flat one.
+__device__ Index unpadded(Index i, const Index* __restrict__ offsets, Index width, Index words, bool pad_left) {
+  const Index sequence = i / (width * words);
+  const Index begin = offsets[sequence] * words, end = offsets[sequence + 1] * words;
+  const Index at = i - sequence * width * words + (pad_left ? end - width * words : begin);
+  return at >= begin && at < end ? at : NOWHERE;
+}
+
+// The padding is the 16 bytes of `fill_low` and `fill_high`, repeated.
+extern "C" __global__ void pad_rows(const Word* flat, Word* padded, const Index* offsets, Index sequences, Index width,
+                                    Index words, Index pad_left, Index fill_low, Index fill_high) {
+  const Index pattern[2] = {fill_low, fill_high};
+  Word fill;
+  memcpy(&fill, pattern, sizeof fill);
+  move_words(flat, padded, sequences * width * words, fill,
+             [=](Index i) { return Move{unpadded(i, offsets, width, words, pad_left), i}; });
+}
+
+extern "C" __global__ void unpad_rows(const Word* padded, Word* flat, const Index* offsets, Index sequences,
+                                      Index width, Index words, Index pad_left) {
+  move_words(padded, flat, sequences * width * words, Word{},
+             [=](Index i) { return Move{i, unpadded(i, offsets, width, words, pad_left)}; });
+}

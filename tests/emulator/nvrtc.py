@@ -1,0 +1,54 @@
+"""Compiles a kernel's source for a real GPU with NVRTC, as CuPy would, on a machine that may have none."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from cupy_backends.cuda.libs import nvrtc
+
+from tests.emulator.build import CACHE, BuildError
+
+OLDEST, NEWEST = 75, 120
+VERSION = nvrtc.getVersion()  # also loads the library, which takes the real `cupy`
+
+
+class Resources(NamedTuple):
+    registers: int
+    spilled_bytes: int
+    stack_bytes: int
+
+
+def compile_for(source, function, architecture):
+    """What the compiler says that `function` needs."""
+    log = _log(source, architecture)
+    report = log[log.index(f"Function properties for {function}\n") :]
+    patterns = r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes stack frame"
+    return Resources(*(int(re.search(pattern, report)[1]) for pattern in patterns))
+
+
+def check_launches(emulator, architecture=None):
+    """Compile every kernel that the emulator has launched, and see that its block fits in the registers."""
+    found = {}
+    for (function, source), threads in emulator.sources.items():
+        needs = found[function, source] = compile_for(source, function, architecture or emulator.card.architecture)
+        assert -(-needs.registers // 8) * 8 * threads <= 65536, f"{threads} threads of {function} need {needs}"
+    return found
+
+
+def _log(source, architecture):
+    options = ["--std=c++17", "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    saved = CACHE / f"{hashlib.sha256(repr((source, options, VERSION)).encode()).hexdigest()[:24]}.log"
+    if not saved.exists():
+        program = nvrtc.createProgram(source, "kernel.cu", [], [])
+        try:
+            nvrtc.compileProgram(program, options)
+            log = nvrtc.getProgramLog(program)
+        except nvrtc.NVRTCError:
+            raise BuildError(nvrtc.getProgramLog(program)) from None
+        finally:
+            nvrtc.destroyProgram(program)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        partial = saved.with_suffix(f".{id(log)}")
+        partial.write_text(log)
+        partial.rename(saved)
+    return saved.read_text()
