@@ -1,0 +1,199 @@
+"""Checking, timing and weighing whole calls side by side.
+
+A suite is a module of this package with `run(bench)` and, if it has any, `GOALS`:
+
+    GOALS = [Goal("Sum", job="sum", peers=("NumPy",), ratio=2, device="cpu", where={"width": (64,)})]
+
+    def run(bench):
+        for workload, lengths in bench.workloads().items():
+            host = bench.random(lengths.sum(), 64)
+            values, starts = bench.put(host), np.cumsum(lengths) - lengths
+            bench.compare(
+                "sum",
+                {"workload": workload, "width": 64},
+                ours=Contender(lambda: cuseq.Ragged.from_lengths(values, lengths).sum(axis=1)),
+                peers={"NumPy": Contender(lambda: np.add.reduceat(host, starts))},
+                tolerance=1e-4,
+            )
+
+Our call builds its `LoD` afresh each time, so that the host work and the upload are counted.
+"""
+
+import dataclasses
+import gc
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import cuseq
+from benchmarks import memory, workloads
+
+OURS = "cuseq"
+_ROUNDS = 3
+_SECONDS_A_ROUND = 0.05
+_SLOW_CALL_SECONDS = 0.7
+
+
+@dataclasses.dataclass
+class Contender:
+    """One way to do a job. Only `call` is timed."""
+
+    call: Callable[[], Any]
+    # Turns the call's result into the answer to check: arrays, tensors or Raggeds, alone or in a tuple.
+    # None for what answers another question, such as a plain copy timed for its bandwidth.
+    answer: Callable[[Any], Any] | None = lambda result: result
+    tolerance: float | None = None  # in place of the comparison's
+
+
+@dataclasses.dataclass
+class Goal:
+    """The geometric mean, over a job's cases, of the fastest of `peers`' time over ours should reach `ratio`."""
+
+    title: str
+    job: str
+    peers: tuple[str, ...]
+    ratio: float
+    device: str = "cuda"
+    where: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)  # the labels of the cases to count
+    worst: float = 0  # the least ratio that any one case may have
+    memory: bool = False  # whether we must also need no more memory than the peer
+
+
+class Bench:
+    """One run, on "cpu" or "cuda". A quick run has tiny batches: it tries the code, and its times mean nothing."""
+
+    def __init__(self, device: str, quick: bool = False) -> None:
+        self.device, self.quick, self.on_gpu = device, quick, device != "cpu"
+        self.xp: Any = __import__("cupy") if self.on_gpu else np
+        self.cases: list[dict[str, Any]] = []
+        self._generator = np.random.default_rng(0)
+
+    def workloads(self) -> dict[str, np.ndarray]:
+        """The lengths of each standard batch."""
+        if self.quick:
+            return {"sentences": workloads.lengths("sentences")[:6] // 4 + 1}
+        return {name: workloads.lengths(name) for name in workloads.WORKLOADS}
+
+    def random(self, *shape: int, dtype: Any = "float32") -> np.ndarray:
+        """Standard normal numbers, on the host."""
+        return self._generator.standard_normal(shape, np.float32).astype(dtype, copy=False)
+
+    def put(self, array: np.ndarray) -> Any:
+        """A host array as a NumPy or CuPy array on the run's device."""
+        return self.xp.asarray(array)
+
+    def tensor(self, array: np.ndarray) -> Any:
+        """A host array as a PyTorch tensor on the run's device."""
+        import torch
+
+        return torch.tensor(array, device=self.device)
+
+    def wait(self) -> None:
+        """Until the device has finished its work, whichever library queued it."""
+        if self.on_gpu:
+            self.xp.cuda.runtime.deviceSynchronize()
+
+    def compare(
+        self,
+        job: str,
+        labels: Mapping[str, Any],
+        *,
+        ours: Contender | Callable[[], Contender],
+        peers: Mapping[str, Contender | Callable[[], Contender]],
+        expected: Any = None,
+        tolerance: float = 0,
+        distance: Callable[[Any, Any], float] | None = None,
+    ) -> None:
+        """Check every contender, then time those that are right, and record one case of `job`.
+
+        An answer is right when its `distance` (by default, `largest_error`) from `expected` (by default, our
+        own answer) is within the tolerance. Whoever is wrong or raises is reported, and the run goes on; so
+        give a function that makes the `Contender` wherever making it may fail or run out of memory.
+        """
+        results: dict[str, dict[str, Any]] = {}
+        ready: dict[str, Contender] = {}
+        expected = on_host(expected)
+        for name, given in {OURS: ours, **peers}.items():
+            result = results[name] = {}
+            try:
+                contender = given if isinstance(given, Contender) else given()
+                result["first_call_s"], output = self._timed(contender.call)
+                if contender.answer:
+                    answer = on_host(contender.answer(output))
+                    expected = answer if expected is None else expected
+                    error = result["error"] = (distance or largest_error)(answer, expected)
+                    if not error <= (tolerance if contender.tolerance is None else contender.tolerance):
+                        raise ArithmeticError(f"wrong answer, off by {error:.2g}")
+                del output
+                result["peak_bytes"] = memory.peak_bytes(contender.call, self.xp)
+                ready[name] = contender
+            except Exception as failure:
+                result["failure"] = one_line(failure)
+            memory.release(self.xp)
+        self._time_in_turns(ready, results)
+        self.cases.append({"job": job, "labels": dict(labels), "results": results})
+        outcomes = (
+            f"{name} {r.get('failure') or format(r['seconds'] * 1e6, ',.0f') + ' us'}" for name, r in results.items()
+        )
+        print(job, *labels.values(), "|", " | ".join(outcomes), file=sys.stderr, flush=True)
+
+    def _time_in_turns(self, ready: dict[str, Contender], results: dict[str, dict[str, Any]]) -> None:
+        """Contenders take turns, so that a busy moment of the machine does not fall on one alone."""
+        samples: dict[str, list[float]] = {name: [] for name in ready}
+        gc.collect()
+        for _ in range(1 if self.quick else _ROUNDS):
+            for name, taken in list(samples.items()):
+                if taken and min(taken) > _SLOW_CALL_SECONDS:
+                    continue
+                deadline = time.perf_counter() + (0 if self.quick else _SECONDS_A_ROUND)
+                try:
+                    taken.append(self._timed(ready[name].call)[0])
+                    while time.perf_counter() < deadline:
+                        taken.append(self._timed(ready[name].call)[0])
+                except Exception as failure:
+                    results[name]["failure"] = one_line(failure)
+                    del samples[name]
+        for name, taken in samples.items():
+            results[name] |= {"seconds": statistics.median(taken), "samples": len(taken)}
+
+    def _timed(self, call: Callable[[], Any]) -> tuple[float, Any]:
+        self.wait()
+        start = time.perf_counter()
+        output = call()
+        self.wait()
+        return time.perf_counter() - start, output
+
+
+def on_host(value: Any) -> Any:
+    """Arrays, tensors and the values of Raggeds as NumPy arrays, alone or in tuples."""
+    if value is None:
+        return None
+    if isinstance(value, tuple):
+        return tuple(map(on_host, value))
+    if isinstance(value, cuseq.Ragged):
+        return on_host(value.values)
+    if hasattr(value, "detach"):
+        return value.detach().cpu().numpy()
+    return value.get() if hasattr(value, "get") else np.asarray(value)
+
+
+def largest_error(answer: Any, expected: Any) -> float:
+    """The largest difference, relative to the largest expected magnitude where that is above 1."""
+    if isinstance(expected, tuple):
+        return float(np.max([largest_error(*pair) for pair in zip(answer, expected, strict=True)]))
+    if answer.shape != expected.shape:
+        raise ValueError(f"the answer has shape {answer.shape}, not {expected.shape}")
+    differs = answer != expected  # equal infinities have no difference to take
+    if not differs.any():
+        return 0.0
+    scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=1)
+    return float(np.abs(answer[differs].astype(float) - expected[differs].astype(float)).max() / scale)
+
+
+def one_line(failure: Exception) -> str:
+    first = str(failure).strip().partition("\n")[0]
+    return f"{type(failure).__name__}: {first[:120]}"

@@ -1,0 +1,46 @@
+"""What a run's figures were taken on."""
+
+import hashlib
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import cuseq
+from benchmarks.harness import Bench
+
+_KERNELS = Path(__file__).parents[1] / "kernels_cu"
+_PACKAGES = re.compile(r"numpy|cupy.*|torch|pytorch[-_]crf|torbi|hmmlearn|awkward|scipy|pyarrow")
+
+
+def describe(bench: Bench) -> dict[str, Any]:
+    installed = {package.name: package.version for package in importlib.metadata.distributions()}
+    versions = {"python": platform.python_version(), "cuseq": cuseq.__version__}
+    versions |= {name: installed[name] for name in sorted(filter(_PACKAGES.fullmatch, installed))}
+    description = {"cpu": _processor(), "cores": _cores(), "versions": versions, "kernels": kernels_hash()}
+    if bench.on_gpu:
+        import torch
+
+        runtime = bench.xp.cuda.runtime
+        description["card"] = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+        versions |= {"CUDA driver": str(runtime.driverGetVersion()), "cuDNN": str(torch.backends.cudnn.version())}
+    return description
+
+
+def kernels_hash() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(_KERNELS.glob("*.cu*")):
+        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.+)", info.read_text()) if info.exists() else []
+    return names[0] if names else platform.processor() or platform.machine()
+
+
+def _cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -1,0 +1,63 @@
+"""The most memory that a call holds at once, beyond what was held before it. Its result counts."""
+
+import ctypes
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def peak_bytes(call: Callable[[], Any], xp: Any) -> int | None:
+    """On a GPU, from CuPy's and PyTorch's pools; on the CPU, from Linux's count of resident pages, or None."""
+    return _on_cpu(call) if xp is np else _on_gpu(call, xp)
+
+
+def release(xp: Any) -> None:
+    """Give the pools' spare blocks back, so that one library's pool does not starve the other."""
+    if xp is not np:
+        xp.get_default_memory_pool().free_all_blocks()
+        if torch_cuda := _torch_cuda():
+            torch_cuda.empty_cache()
+
+
+def _on_cpu(call: Callable[[], Any]) -> int | None:
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or the call would reuse freed pages unseen
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    except OSError:
+        call()
+        return None
+    before = _resident_high_water()
+    output = call()
+    peak = _resident_high_water()
+    del output
+    return max(peak - before, 0)
+
+
+def _resident_high_water() -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def _on_gpu(call: Callable[[], Any], cupy: Any) -> int:
+    pool, torch_cuda = cupy.get_default_memory_pool(), _torch_cuda()
+    used = [pool.used_bytes()]
+
+    def allocate(size: int) -> Any:
+        pointer = pool.malloc(size)
+        used.append(pool.used_bytes())
+        return pointer
+
+    if torch_cuda:
+        torch_cuda.reset_peak_memory_stats()
+    torch_before = torch_cuda.memory_allocated() if torch_cuda else 0
+    with cupy.cuda.using_allocator(allocate):
+        call()
+    return max(used) - used[0] + (torch_cuda.max_memory_allocated() - torch_before if torch_cuda else 0)
+
+
+def _torch_cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None

@@ -1,0 +1,124 @@
+"""A saved run as Markdown: the goals first, then a table for each job."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from benchmarks.harness import OURS
+
+Record = dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    """How a goal's cases came out. A ratio is the peer's time over ours."""
+
+    ratios: list[float]
+    unmeasured: int
+    heavier: int  # cases in which we needed more memory than the peer
+
+
+def outcome(goal: Record, cases: list[Record]) -> Outcome:
+    ratios, unmeasured, heavier = [], 0, 0
+    for case in cases:
+        if case["job"] != goal["job"] or any(case["labels"].get(k) not in kept for k, kept in goal["where"].items()):
+            continue
+        ours = case["results"][OURS]
+        peers = [result for name, result in case["results"].items() if name in goal["peers"] and "seconds" in result]
+        if not peers or "seconds" not in ours:
+            unmeasured += 1
+            continue
+        fastest = min(peers, key=lambda result: result["seconds"])
+        ratios.append(fastest["seconds"] / ours["seconds"])
+        heavier += (ours["peak_bytes"] or 0) > (fastest["peak_bytes"] or 0)
+    return Outcome(ratios, unmeasured, heavier)
+
+
+def markdown(run: Record) -> str:
+    jobs = dict.fromkeys(case["job"] for case in run["cases"])
+    parts = [_heading(run)]
+    if run["goals"]:
+        header = ["job", "peer", "cases", "geometric mean", "worst case", "goal", "verdict"]
+        parts.append(_table(header, (_goal_row(goal, run["cases"]) for goal in run["goals"])))
+    parts += [
+        _job(job, [case for case in run["cases"] if case["job"] == job], "card" in run["machine"]) for job in jobs
+    ]
+    parts += [f"The suite `{suite}` stopped early: {failure}" for suite, failure in run["stopped"].items()]
+    return "\n\n".join(parts) + "\n"
+
+
+def hardware(run: Record) -> str:
+    machine = run["machine"]
+    return machine.get("card") or f"{machine['cpu']}, {machine['cores']} cores"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.{0 if ratio >= 10 else 1 if ratio >= 2 else 2}f}×"
+
+
+def _heading(run: Record) -> str:
+    machine = run["machine"]
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    warning = " **A quick run: its times mean nothing.**" * run["quick"]
+    return (
+        f"Measured on {hardware(run)} by `{run['command']}`, {run['date']}.{warning}\n"
+        f"{versions}; `kernels_cu` {machine['kernels']}.\n"
+        "A ratio is the peer's time over cuseq's: above 1, cuseq is faster."
+    )
+
+
+def _goal_row(goal: Record, cases: list[Record]) -> list[str]:
+    ratios, unmeasured, heavier = outcome(goal, cases)
+    peer = "the faster of " * (len(goal["peers"]) > 1) + " and ".join(goal["peers"])
+    counted = f"{len(ratios)} of {len(ratios) + unmeasured}" if unmeasured else str(len(ratios))
+    if not ratios:
+        return [goal["title"], peer, counted, "", "", f"{goal['ratio']:g}×", "not measured"]
+    mean = statistics.geometric_mean(ratios)
+    shortfalls = {
+        "short": mean < goal["ratio"],
+        f"a case is under {goal['worst']:g}×": min(ratios) < goal["worst"],
+        f"more memory in {heavier}": goal["memory"] and heavier,
+        "incomplete": unmeasured,
+    }
+    verdict = "; ".join(text for text, holds in shortfalls.items() if holds) or "met"
+    return [goal["title"], peer, counted, times(mean), times(min(ratios)), f"{goal['ratio']:g}×", verdict]
+
+
+def _job(job: str, cases: list[Record], on_gpu: bool) -> str:
+    labels = list(dict.fromkeys(label for case in cases for label in case["labels"]))
+    names = list(dict.fromkeys(name for case in cases for name in case["results"]))
+    rows = (
+        [str(case["labels"].get(label, "")) for label in labels] + [_cell(case["results"], name) for name in names]
+        for case in cases
+    )
+    failures = dict.fromkeys(
+        f"- {name} failed: `{result['failure']}`"
+        for case in cases
+        for name, result in case["results"].items()
+        if "failure" in result
+    )
+    ours = [case["results"][OURS] for case in cases]
+    warm_up = max((result["first_call_s"] - result["seconds"] for result in ours if "seconds" in result), default=0)
+    caption = "The median time of a whole call, the ratio, and peak memory."
+    caption += f" Compiling added at most {warm_up:.2f} s to cuseq's first call." * on_gpu
+    return "\n\n".join(filter(None, [f"### {job}", caption, _table(labels + names, rows), "\n".join(failures)]))
+
+
+def _cell(results: Record, name: str) -> str:
+    result = results.get(name, {})
+    if "seconds" not in result:
+        return "failed" if result else ""
+    parts = [_duration(result["seconds"])]
+    if name != OURS and "seconds" in results[OURS]:
+        parts.append(f"**{times(result['seconds'] / results[OURS]['seconds'])}**")
+    if result["peak_bytes"] is not None:
+        parts.append(f"{result['peak_bytes'] / 1e6:,.{0 if result['peak_bytes'] >= 1e7 else 1}f} MB")
+    return ", ".join(parts)
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 9.995e-4 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
