@@ -1,16 +1,118 @@
-"""Copying an array to another device."""
+"""Copying an array to another device, through pinned memory and in order with the current stream."""
 
+import collections
 import contextlib
+import threading
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from cuseq._device.cpu import Array, Cpu
 from cuseq._device.find import Device, device_of
+from cuseq._device.gpu import Gpu
+
+# An upload goes in pieces, so that one crosses the bus while the next is being staged.
+_PIECE_BYTES = 32 << 20
+# CuPy's pool rounds pinned memory up to a power of two and never gives it back, so huge results are not pinned.
+_MOST_PINNED_BYTES = 256 << 20
+
+# (event, staging array) of each upload under way: `ndarray.set` does not keep its source alive.
+_under_way: collections.deque[tuple[Any, Array]] = collections.deque()
+_lock = threading.Lock()
 
 
-def transfer(array: Array, target: Device, stream: Any = None) -> Array:
-    """`array` on `target`: itself if it is there already. Only a copy to the host waits."""
+def transfer(array: Array, target: Device, stream: Any = None, out: Array = None) -> Array:
+    """`array` on `target`: in `out` if given, else itself if it is there already. Only a copy to the host waits.
+
+    `out` is contiguous, on `target`, of the array's shape and dtype, and does not overlap it. A copy on `stream`
+    comes after the work already queued on the current stream, and before the work queued there later.
+    """
     source = device_of(array)
-    if source is target:
+    if out is None and source is target:
         return array
-    with source if isinstance(target, Cpu) else target, stream or contextlib.nullcontext():
-        return source.download(array) if isinstance(target, Cpu) else target.upload(array)
+    if isinstance(target, Cpu):
+        if isinstance(source, Gpu):
+            return _download(source, array, stream, out)
+        out[...] = array
+        return out
+    if stays_on_host(array.dtype):
+        raise TypeError(f"{array.dtype} values cannot move to {target.name}; a Batch keeps such a field on the host")
+    with target:
+        target.refuse_capture()
+        # Memory belongs to the stream that allocates it, and the caller will use this on the current one.
+        out = target.empty(array.shape, array.dtype.newbyteorder("=")) if out is None else out
+        if isinstance(source, Cpu):
+            _upload(target, array, stream, out)
+        else:
+            _between_gpus(source, target, array, stream, out)
+    return out
+
+
+def stays_on_host(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of the types that a GPU cannot hold: strings, objects and dates."""
+    return dtype.kind in "OSUTMm"
+
+
+def _upload(gpu: Gpu, array: Array, stream: Any, out: Array) -> None:
+    values, places, step = array.reshape(-1), out.reshape(-1), _PIECE_BYTES // out.itemsize
+    with _on_stream(gpu, stream) as copying:
+        for start in range(0, len(values), step):
+            piece = values[start : start + step]
+            with _lock:
+                while _under_way and _under_way[0][0].done:
+                    _under_way.popleft()
+            staging = _pinned(piece.shape, out.dtype)
+            staging[...] = piece
+            places[start : start + step].set(staging)
+            _under_way.append((copying.record(), staging))
+
+
+def _download(gpu: Gpu, array: Array, stream: Any, out: Array) -> Array:
+    if out is None:
+        out = (_pinned if 0 < array.nbytes <= _MOST_PINNED_BYTES else np.empty)(array.shape, array.dtype)
+    with gpu:
+        gpu.refuse_capture()
+        with _on_stream(gpu, stream):
+            return array.get(out=out) if array.size else out
+
+
+def _between_gpus(source: Gpu, target: Gpu, array: Array, stream: Any, out: Array) -> None:
+    with source:
+        array = source.contiguous(array)
+        producing = source.xp.cuda.get_current_stream()
+        ready = producing.record()
+    with _on_stream(target, stream) as copying:
+        copying.wait_event(ready)
+        target.xp.copyto(out, array)
+        copied = copying.record()
+    with source:
+        producing.wait_event(copied)  # or it could overwrite or free the array during the copy
+
+
+@contextlib.contextmanager
+def _on_stream(gpu: Gpu, stream: Any) -> Iterator[Any]:
+    """Make `stream` current for a block, whose work takes its place in the order of the stream current so far."""
+    current = gpu.xp.cuda.get_current_stream()
+    if stream is None:
+        yield current
+        return
+    if not hasattr(stream, "device_id"):
+        raise TypeError(f"stream must be a CuPy stream, not {type(stream).__module__}.{type(stream).__name__}")
+    if stream.device_id not in (-1, gpu.xp.cuda.Device().id):
+        raise ValueError(f"stream belongs to cuda:{stream.device_id}, but the copy runs on {gpu.name}")
+    stream.wait_event(current.record())
+    with stream:
+        yield stream
+    current.wait_event(stream.record())
+
+
+def _pinned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    import cupyx
+
+    try:
+        return cupyx.empty_pinned(shape, dtype)
+    except RuntimeError as error:
+        if "cudaErrorMemoryAllocation" not in str(error):
+            raise
+        return np.empty(shape, dtype)  # slower, but as correct

@@ -1,5 +1,7 @@
-from cuseq._ragged.base import Base
+"""To and from other libraries' layouts."""
+
+from cuseq._ragged.ids import Ids
 
 
-class Exchange(Base):
+class Exchange(Ids):
     pass

@@ -1,0 +1,70 @@
+"""What `batch[name]` gives for a sparse field."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from cuseq._batch.copying import copy_fields
+from cuseq._batch.fields import Field, as_field, rows_of
+from cuseq._batch.keys import picked
+from cuseq._device import Array, as_array, common_device, device_named, device_of, sparse
+from cuseq._layout.lod import LoD, check_rows
+from cuseq._ragged import Ragged
+
+
+def ragged_of(field: Field, lod: LoD) -> Ragged:
+    return SparseRagged(field, lod) if sparse.is_sparse(field) else Ragged(field, lod)
+
+
+class SparseRagged(Ragged):
+    """A `Ragged` whose values are a CSR matrix. It selects sequences, moves and multiplies; the rest is refused."""
+
+    def __init__(self, values: sparse.Matrix, lod: LoD) -> None:
+        check_rows("values", values.shape[0], lod)
+        self._values, self._lod = values, lod
+
+    @property
+    def device(self) -> str:
+        return device_of(self._values.data).name
+
+    def with_values(self, values: Field) -> Any:
+        return ragged_of(as_field("values", values), self._lod)
+
+    def to_list(self) -> list[Any]:
+        return [entry.to_list() if isinstance(entry, Ragged) else entry for entry in self]
+
+    def to_device(self, device: str, *, stream: Any = None) -> Any:
+        return self.with_values(copy_fields({"values": self._values}, device_named(device), stream, None)["values"])
+
+    def __getitem__(self, key: Any) -> Any:
+        lod, index = picked(self._lod, len(self), key)
+        assert lod is not None
+        values = rows_of(self._values, index)
+        if isinstance(key, slice) or np.ndim(key):
+            return SparseRagged(values, lod)
+        return values if len(lod.levels) == 1 else SparseRagged(values, LoD(*lod.levels[1:]))
+
+    def __matmul__(self, weights: Array) -> Any:
+        weights = as_array("weights", weights)
+        with common_device(values=self._values.data, weights=weights):
+            return self.with_values(self._values @ weights)
+
+    def __reduce__(self) -> Any:
+        from cuseq._batch.batch import Batch
+
+        return operator.getitem, (Batch({"values": self._values}, self._lod), "values")
+
+
+def _refuse(self: SparseRagged, *arguments: Any, **options: Any) -> NoReturn:
+    raise TypeError("this needs dense values, but the field is sparse; use x.with_values(x.values.toarray())")
+
+
+_INHERITED = {"__len__", "__iter__", "__bool__", "__repr__", "cu_seqlens", "max_seqlen", "position_ids", "segment_ids"}
+for _name, _ in inspect.getmembers(Ragged, inspect.isfunction):
+    if not _name.startswith("_") or _name.startswith("__"):
+        if _name not in _INHERITED and _name not in vars(SparseRagged):
+            setattr(SparseRagged, _name, _refuse)
