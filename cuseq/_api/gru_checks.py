@@ -1,0 +1,52 @@
+"""Checking a GRU's options, weights and states."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cuseq._device import Array, as_array, common_device
+from cuseq._device.dtypes import is_float
+from cuseq._ops.gru import Cell, Layer
+
+
+def checked_cell(reset_after: bool, activation: str, reverse: bool, tf32: bool) -> Cell:
+    if activation not in ("tanh", "relu"):
+        raise ValueError(f'activation must be "tanh" or "relu", not {activation!r}')
+    return Cell(bool(reset_after), activation, bool(reverse), bool(tf32))
+
+
+def checked_direction(weights: Sequence[Any], where: str = "") -> Layer:
+    """`(w_ih, w_hh, b_ih, b_hh)` as a layer of one direction, without a copy. `where` ends each name in errors."""
+    w_hh = as_array(f"w_hh{where}", weights[1])
+    if w_hh.ndim != 2 or not w_hh.size or w_hh.shape[0] != 3 * w_hh.shape[1]:
+        raise ValueError(f"w_hh{where} must have shape (3H, H), not {w_hh.shape}")
+    if not is_float(w_hh.dtype):
+        raise TypeError(f"w_hh{where} must be float16, bfloat16, float32 or float64, not {w_hh.dtype}")
+    gates = len(w_hh)
+    w_ih = checked_like(f"w_ih{where}", weights[0], (gates, "inputs"), w_hh)
+    b_ih = checked_like(f"b_ih{where}", weights[2], (gates,), w_hh)
+    b_hh = checked_like(f"b_hh{where}", weights[3], (gates,), w_hh)
+    return Layer(w_ih, w_hh[None], with_direction(b_ih), with_direction(b_hh))
+
+
+def check_input(x: Array, layer: Layer) -> None:
+    directions, gates, _ = layer.w_hh.shape
+    checked_like("x", x, ("rows", directions * gates if layer.w_ih is None else layer.w_ih.shape[1]), layer.w_hh)
+
+
+def checked_like(name: str, value: Any, shape: tuple[int | str, ...], w_hh: Array) -> Array:
+    """None, or an array of this shape with the weights' dtype and device. A string in `shape` allows any size."""
+    if value is None:
+        return None
+    array = as_array(name, value)
+    common_device(**{"w_hh": w_hh, name: array})
+    if array.dtype != w_hh.dtype:
+        raise TypeError(f"{name} is {array.dtype}, but w_hh is {w_hh.dtype}; a GRU's arrays must have one dtype")
+    if array.ndim != len(shape) or any(
+        size != wanted for size, wanted in zip(array.shape, shape, strict=True) if not isinstance(wanted, str)
+    ):
+        raise ValueError(f"{name} must have shape ({', '.join(map(str, shape))}), not {array.shape}")
+    return array
+
+
+def with_direction(array: Array) -> Array:
+    return None if array is None else array[None]
