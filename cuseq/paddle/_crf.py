@@ -1,1 +1,75 @@
-__all__: list[str] = []
+"""Paddle's Viterbi decoder and fluid's CRF layers."""
+
+from typing import Any
+
+import numpy as np
+
+from cuseq._api.crf import viterbi
+from cuseq._api.crf_arguments import checked_model, checked_tags
+from cuseq._device import Array, as_array, device_of
+from cuseq._ops import crf, rows
+from cuseq._ragged import Ragged
+
+__all__ = ["crf_decoding", "linear_chain_crf", "viterbi_decode"]
+
+
+def viterbi_decode(
+    potentials: Array, transition_params: Array, lengths: Any, include_bos_eos_tag: bool = True
+) -> tuple[Array, Array]:
+    """`paddle.text.viterbi_decode`: the scores, and int64 paths (sequences, longest length) padded with 0.
+
+    With `include_bos_eos_tag`, the last row of `transition_params` scores the first tag and the row before it the
+    last tag. Empty, forbidden and NaN sequences follow `cuseq.viterbi`. Lengths on a GPU cost one wait.
+    """
+    potentials, transitions = as_array("potentials", potentials), as_array("transition_params", transition_params)
+    if potentials.ndim != 3:
+        raise ValueError(f"potentials must have shape (sequences, steps, tags), not {potentials.shape}")
+    tags = potentials.shape[2]
+    if transitions.shape != (tags, tags):
+        raise ValueError(f"transition_params must have shape {(tags, tags)}, not {transitions.shape}")
+    if include_bos_eos_tag and tags < 2:
+        raise ValueError(f"include_bos_eos_tag needs at least 2 tags, but potentials has {tags}")
+    start, end = (transitions[-1], transitions[-2]) if include_bos_eos_tag else (None, None)
+    scores, paths = viterbi(Ragged.from_padded(potentials, lengths), transitions, start=start, end=end)
+    return scores, rows.pad(_int64(paths.values), paths.lod, int(paths.lengths.max(initial=0)), np.int64(0))
+
+
+def crf_decoding(input: Ragged, weight: Array) -> Ragged:
+    """Fluid's `crf_decoding`: the best tags, int64 (rows, 1), or -1 where `cuseq.viterbi` finds no path.
+
+    `weight` is (tags + 2, tags): the start row, the end row, then the transitions.
+    """
+    transitions, start, end = _split(input, weight)
+    paths = viterbi(input, transitions, start=start, end=end)[1]
+    return input.with_values(_int64(paths.values)[:, None])
+
+
+def linear_chain_crf(input: Ragged, label: Any, weight: Array) -> Array:
+    """Fluid's `linear_chain_crf`: each sequence's negative log-likelihood, (sequences, 1).
+
+    `label` has a tag for each row, (rows, 1), and `weight` is that of `crf_decoding`. Labels on a GPU cost one wait.
+    """
+    values, form, chain = checked_model(input, *_split(input, weight), None)
+    tags = label.values if isinstance(label, Ragged) else as_array("label", label)
+    if tags.shape[1:] not in ((), (1,)) or not tags.ndim:
+        raise ValueError(f"label must have shape (rows, 1), not {tags.shape}")
+    tags = tags[:, 0] if tags.ndim == 2 else tags
+    tags = checked_tags(label.with_values(tags) if isinstance(label, Ragged) else tags, values, form, "label")
+    with device_of(values):
+        return 0 - crf.forward(values, form.lod, chain, tags, keep=False)[0][:, None]
+
+
+def _split(input: Ragged, weight: Array) -> tuple[Array, Array, Array]:
+    if not isinstance(input, Ragged):
+        raise TypeError(f"input must be a Ragged, not {type(input).__name__}")
+    if input.values.ndim != 2:
+        raise ValueError(f"the values of input must have shape (rows, tags), not {input.values.shape}")
+    weight, tags = as_array("weight", weight), input.values.shape[1]
+    if weight.shape != (tags + 2, tags):
+        raise ValueError(f"weight must have shape {(tags + 2, tags)} for {tags} tags, not {weight.shape}")
+    return weight[2:], weight[0], weight[1]
+
+
+def _int64(paths: Array) -> Array:
+    with device_of(paths) as device:
+        return device.contiguous(paths, np.int64)

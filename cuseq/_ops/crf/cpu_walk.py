@@ -1,0 +1,64 @@
+"""How NumPy walks a batch: sequences of like length side by side, in pieces that fit the cache."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cuseq._device import Array
+from cuseq._layout.integers import Integers, longest_first
+from cuseq._layout.lod import LoD
+from cuseq._ops.crf.chain import REBASE_ROWS, Chain
+
+PIECE = 1 << 17  # entries of a temporary array
+
+
+class Stretch(NamedTuple):
+    """Steps that the first `running` sequences of a group all take. None spans a multiple of `REBASE_ROWS`."""
+
+    begin: int
+    end: int
+    running: int
+
+    def rows(self, origins: Integers, direction: int = 1) -> Integers:
+        """(steps, running): the rows of these steps, for sequences whose step 0 is at `origins`."""
+        return origins[: self.running] + direction * np.arange(self.begin, self.end)[:, None]
+
+
+def groups(lod: LoD, entries_each: int) -> Iterator[Integers]:
+    """The numbers of the sequences that have rows, longest first, as many at a time as fill a piece."""
+    order, size = longest_first(lod.lengths)[: np.count_nonzero(lod.lengths)], max(PIECE // entries_each, 1)
+    return (order[at : at + size] for at in range(0, len(order), size))
+
+
+def stretches(lengths: Integers, width: int) -> list[Stretch]:
+    """Every step but step 0 of a group with these descending lengths."""
+    most = 2 ** min(max(PIECE // (width * len(lengths)), 1), REBASE_ROWS).bit_length() // 2
+    edges = np.unique(np.concatenate([[1], np.arange(most, lengths[0], most), lengths]))
+    running = (-lengths).searchsorted(-edges[:-1]).tolist()
+    return [Stretch(*span, count) for span, count in zip(itertools.pairwise(edges.tolist()), running, strict=True)]
+
+
+def with_ends(chain: Chain) -> Chain:
+    """The chain with zeros for a missing start or end."""
+    zeros = np.zeros(len(chain.transitions), chain.transitions.dtype)
+    return Chain(*(zeros if part is None else part for part in chain))
+
+
+def mark_undefined(scores: Array, emissions: Array, lod: LoD, chain: Chain) -> None:
+    """Set to NaN the score of each sequence that overflowed, or has a NaN or +inf in its rows or in the chain."""
+    scores[scores == np.inf] = np.nan
+    if not all(part.max() < np.inf for part in chain):
+        scores[lod.lengths > 0] = np.nan
+    elif emissions.size and not emissions.max() < np.inf:
+        rows = np.flatnonzero(~(emissions.max(axis=1) < np.inf))
+        scores[lod.offsets.searchsorted(rows, side="right") - 1] = np.nan
+
+
+def rebase(running: Array) -> Array:
+    """Take each row's largest entry off it, if that is finite, and return what was taken."""
+    shift = running.max(axis=1)
+    shift[~np.isfinite(shift)] = 0
+    running -= shift[:, None]
+    return shift

@@ -1,0 +1,110 @@
+"""Plain loops over one sequence at a time, and seeded inputs."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from cuseq import Ragged
+
+LENGTHS = [3, 0, 7, 1, 7, 2]
+
+
+class Case(NamedTuple):
+    emissions: Ragged
+    transitions: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    tags: Ragged
+
+    def call(self, device, function, *between, tags=False, **options):
+        x, transitions, start, end, gold = device.put(tuple(self))
+        first = (x, gold) if tags else (x,)
+        return device.get(function(*first, transitions, *between, start=start, end=end, **options))
+
+
+def case(tags, lengths=LENGTHS, dtype=np.float32, scale=1.0, forbidden=0.0, ties=False):
+    """Random scores. The gold path is never forbidden."""
+    random = np.random.default_rng(tags)
+    shapes = (sum(lengths), tags), (tags, tags), tags, tags
+    drawn = [random.integers(0, 3, shape) if ties else scale * random.normal(size=shape) for shape in shapes]
+    emissions, transitions, start, end = (array.astype(dtype) for array in drawn)
+    gold = Ragged.from_lengths(random.integers(0, tags, sum(lengths)), lengths)
+    if forbidden:
+        banned = random.random((tags, tags)) < forbidden
+        banned[gold.values[:-1], gold.values[1:]] = False
+        transitions[banned] = -np.inf
+        banned = random.random(emissions.shape) < forbidden / 4
+        banned[np.arange(len(banned)), gold.values] = False
+        emissions[banned] = -np.inf
+    return Case(gold.with_values(emissions), transitions, start, end, gold)
+
+
+def best_path(emissions, transitions, start, end):
+    """In the dtype of the transitions, with the promised order of additions."""
+    if not len(emissions):
+        return 0.0, []
+    best, total, pointers = emissions[0] + start, 0.0, []
+    for step in range(1, len(emissions)):
+        if step % 2048 == 0:
+            total, best = total + float(best.max()), best - best.max()
+        candidates = best[:, None] + transitions
+        pointers.append(candidates.argmax(axis=0))
+        best = candidates.max(axis=0) + emissions[step]
+    path = [(best + end).argmax()]
+    score = total + float((best + end).max())
+    for came_from in reversed(pointers):
+        path.append(came_from[path[-1]])
+    return score, path[::-1] if score > -np.inf else [-1] * len(path)
+
+
+def best_paths(c, dtype=None):
+    dtype = dtype or c.transitions.dtype
+    chain = [part.astype(dtype) for part in (c.transitions, c.start, c.end)]
+    found = [best_path(sequence.astype(dtype), *chain) for sequence in c.emissions.to_list()]
+    return np.array([score for score, _ in found], dtype), np.array([t for _, path in found for t in path], np.int32)
+
+
+def path_score(emissions, transitions, start, end, path):
+    moves = sum(float(transitions[i, j]) for i, j in itertools.pairwise(path))
+    emitted = sum(float(row[tag]) for row, tag in zip(emissions, path, strict=True))
+    return float(start[path[0]]) + emitted + moves + float(end[path[-1]])
+
+
+class Sums(NamedTuple):
+    partitions: np.ndarray
+    likelihoods: np.ndarray
+    marginals: np.ndarray
+    counts: np.ndarray
+    gradients: tuple
+
+
+def sums(c, weights=None):
+    """The forward-backward algorithm in float64 logarithms."""
+    transitions, start, end = (part.astype(np.float64) for part in (c.transitions, c.start, c.end))
+    count, width = len(c.emissions), len(start)
+    partitions, likelihoods, counts = np.zeros(count), np.zeros(count), np.zeros((width, width))
+    marginals, d_emissions = np.zeros((2, *c.emissions.values.shape))
+    d_transitions, d_start, d_end = np.zeros((width, width)), np.zeros(width), np.zeros(width)
+    for n, (first, last) in enumerate(itertools.pairwise(c.emissions.offsets)):
+        if first == last:
+            continue
+        e, path = c.emissions.values[first:last].astype(np.float64), c.tags.values[first:last]
+        alpha, beta = [start + e[0]], [end]
+        for step in range(1, len(e)):
+            alpha.append(np.logaddexp.reduce(alpha[-1][:, None] + transitions, axis=0) + e[step])
+            beta.append(np.logaddexp.reduce(transitions + e[-step] + beta[-1], axis=1))
+        beta.reverse()
+        partitions[n] = z = logsumexp(alpha[-1] + end)
+        likelihoods[n] = path_score(e, transitions, start, end, path) - z
+        marginals[first:last] = np.exp(np.add(alpha, beta) - z)
+        own = sum(np.exp(alpha[t - 1][:, None] + transitions + e[t] + beta[t] - z) for t in range(1, len(e)))
+        weight = 1 if weights is None else weights[n]
+        counts += own
+        d_emissions[first:last] = weight * (np.eye(width)[path] - marginals[first:last])
+        d_transitions -= weight * own
+        np.add.at(d_transitions, (path[:-1], path[1:]), weight)
+        d_start += d_emissions[first]
+        d_end += d_emissions[last - 1]
+    return Sums(partitions, likelihoods, marginals, counts, (d_emissions, d_transitions, d_start, d_end))
