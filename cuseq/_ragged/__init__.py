@@ -1,13 +1,14 @@
 """`Ragged`, put together from one part for each of its jobs."""
 
-from cuseq._ragged.arithmetic import Arithmetic
 from cuseq._ragged.display import Display
 from cuseq._ragged.exchange import Exchange
+from cuseq._ragged.functions import Functions
 from cuseq._ragged.indexing import Indexing
 from cuseq._ragged.padding import Padding
+from cuseq._ragged.reductions import Reductions
 
 
-class Ragged(Arithmetic, Indexing, Padding, Exchange, Display):
+class Ragged(Reductions, Functions, Indexing, Padding, Exchange, Display):
     """A batch of sequences: one flat NumPy or CuPy array, and the offsets that divide its rows.
 
     `lod` is a `LoD` or a single level of offsets. `values` is not copied.

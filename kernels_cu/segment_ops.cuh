@@ -1,0 +1,88 @@
+// What the segment kernels compute. An operation folds rows into a State, which `of` makes from one value and
+// `join` from two states. `empty` changes nothing that it is joined to, not even by a rounding.
+//
+// Macros: OP (one of the structs below), IN and OUT (the stored types), WORK (the type of the arithmetic).
+#include "common.cuh"
+
+using In = IN;
+using Work = WORK;
+
+template <class T> __device__ T highest() {
+  if constexpr (SAME<T, float> || SAME<T, double>) return infinity<T>();
+  else if constexpr (T(-1) > T(0)) return T(-1);
+  else return T(~0ull >> (65 - 8 * sizeof(T)));
+}
+
+template <class T> __device__ T lowest() {
+  if constexpr (SAME<T, float> || SAME<T, double>) return -infinity<T>();
+  else if constexpr (T(-1) > T(0)) return T(0);
+  else return T(-1 - highest<T>());
+}
+
+template <class T> struct Plain {
+  using State = T;
+  __device__ static State of(T value, Index) { return value; }
+  __device__ static T result(State state, Index, Index) { return state; }
+};
+
+template <class T> struct Sum : Plain<T> {
+  __device__ static T empty() { return 0; }
+  __device__ static T join(T a, T b) { return a + b; }
+};
+
+template <class T> struct Mean : Sum<T> {
+  __device__ static T result(T sum, Index begin, Index end) { return sum / T(end - begin); }
+};
+
+template <class T> struct Product : Plain<T> {
+  __device__ static T empty() { return 1; }
+  __device__ static T join(T a, T b) { return a * b; }
+};
+
+// As in NumPy, a NaN beats every number.
+template <class T, bool LARGEST> struct Extreme : Plain<T> {
+  __device__ static bool beats(T a, T b) { return (LARGEST ? a > b : a < b) || (a != a && b == b); }
+  __device__ static T empty() { return LARGEST ? lowest<T>() : highest<T>(); }
+  __device__ static T join(T a, T b) { return beats(b, a) ? b : a; }
+};
+template <class T> using Max = Extreme<T, true>;
+template <class T> using Min = Extreme<T, false>;
+
+template <class T, bool LARGEST> struct ArgExtreme {
+  using Order = Extreme<T, LARGEST>;
+  struct State { T value; Index row; };
+  __device__ static State of(T value, Index row) { return {value, row}; }
+  __device__ static State empty() { return {Order::empty(), highest<Index>()}; }
+  __device__ static State join(State a, State b) {
+    const bool second = Order::beats(b.value, a.value) || (b.row < a.row && !Order::beats(a.value, b.value));
+    return {second ? b.value : a.value, second ? b.row : a.row};
+  }
+  __device__ static Index result(State state, Index begin, Index end) { return begin == end ? -1 : state.row - begin; }
+};
+template <class T> using ArgMax = ArgExtreme<T, true>;
+template <class T> using ArgMin = ArgExtreme<T, false>;
+
+template <class T> struct LogSumExp {
+  struct State { T peak, sum; };  // the sum of exp(value - peak)
+  __device__ static State of(T value, Index) { return {value, 1}; }
+  __device__ static State empty() { return {lowest<T>(), 0}; }
+  __device__ static State join(State a, State b) {
+    const State high = b.peak > a.peak ? b : a, low = b.peak > a.peak ? a : b;
+    return {high.peak, fma(low.sum, low.peak == high.peak ? T(1) : exp(low.peak - high.peak), high.sum)};
+  }
+  __device__ static T result(State state, Index, Index) { return state.peak + log(state.sum); }
+};
+
+// `scale` is worked out once for a piece. An infinite peak makes it NaN, and so the whole sequence.
+template <class T> struct Softmax : LogSumExp<T> {
+  __device__ static T scale(T peak, T sum) { return 1 / (sum + (peak - peak)); }
+  __device__ static T apply(T shifted, T scale) { return exp(shifted) * scale; }
+};
+
+template <class T> struct LogSoftmax : LogSumExp<T> {
+  __device__ static T scale(T peak, T sum) { return log(sum + (peak - peak)); }
+  __device__ static T apply(T shifted, T scale) { return shifted - scale; }
+};
+
+using Op = OP<Work>;
+using State = Op::State;
