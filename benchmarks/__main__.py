@@ -57,7 +57,7 @@ def _device(asked: str | None) -> str:
     if asked == "cpu":
         return "cpu"
     # With no disk cache to draw on, a first call shows what compiling costs.
-    os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+    os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUDA_CACHE_DISABLE="1")
     try:
         working_cupy()
     except RuntimeError as error:
@@ -65,6 +65,12 @@ def _device(asked: str | None) -> str:
             sys.exit(str(error))
         print(f"{error}; comparing on the CPU", file=sys.stderr)
         return "cpu"
+    import torch
+
+    if not torch.cuda.is_available():
+        sys.exit(
+            f"the peers need a PyTorch that can use this GPU, and {torch.__version__} cannot; or pass --device cpu"
+        )
     return "cuda"
 
 

@@ -33,9 +33,9 @@ import cuseq
 from benchmarks import memory, workloads
 
 OURS = "cuseq"
-_ROUNDS = 3
-_SECONDS_A_ROUND = 0.05
-_SLOW_CALL_SECONDS = 0.7
+Result = dict[str, Any]  # one contender in one case, as it is saved
+_ROUNDS, _SECONDS_A_TURN = 3, 0.05
+_ONE_TURN_SECONDS, _ONE_CALL_SECONDS = 0.7, 3  # slower calls get no more than that
 
 
 @dataclasses.dataclass
@@ -47,6 +47,8 @@ class Contender:
     # None for what answers another question, such as a plain copy timed for its bandwidth.
     answer: Callable[[Any], Any] | None = lambda result: result
     tolerance: float | None = None  # in place of the comparison's
+    expected: Any = None  # likewise
+    weighed: bool = True  # False where its memory is held between calls, unseen
 
 
 @dataclasses.dataclass
@@ -71,6 +73,10 @@ class Bench:
         self.xp: Any = __import__("cupy") if self.on_gpu else np
         self.cases: list[dict[str, Any]] = []
         self._generator = np.random.default_rng(0)
+        if self.on_gpu:
+            import torch
+
+            torch.backends.cudnn.allow_tf32 = False  # on by default, and not float32
 
     def workloads(self) -> dict[str, np.ndarray]:
         """The lengths of each standard batch."""
@@ -114,42 +120,60 @@ class Bench:
         own answer) is within the tolerance. Whoever is wrong or raises is reported, and the run goes on; so
         give a function that makes the `Contender` wherever making it may fail or run out of memory.
         """
-        results: dict[str, dict[str, Any]] = {}
-        ready: dict[str, Contender] = {}
         expected = on_host(expected)
+
+        def check(contender: Contender, output: Any) -> float:
+            nonlocal expected
+            answer = on_host(contender.answer(output))
+            expected = answer if expected is None else expected
+            wanted = expected if contender.expected is None else on_host(contender.expected)
+            error = (distance or largest_error)(answer, wanted)
+            if not error <= (tolerance if contender.tolerance is None else contender.tolerance):
+                raise ArithmeticError(f"wrong answer, off by {error:.2g}")
+            return error
+
+        results: dict[str, Result] = {}
+        ready: dict[str, Contender] = {}
         for name, given in {OURS: ours, **peers}.items():
-            result = results[name] = {}
+            memory.release(self.xp)
             try:
                 contender = given if isinstance(given, Contender) else given()
-                result["first_call_s"], output = self._timed(contender.call)
-                if contender.answer:
-                    answer = on_host(contender.answer(output))
-                    expected = answer if expected is None else expected
-                    error = result["error"] = (distance or largest_error)(answer, expected)
-                    if not error <= (tolerance if contender.tolerance is None else contender.tolerance):
-                        raise ArithmeticError(f"wrong answer, off by {error:.2g}")
-                del output
-                result["peak_bytes"] = memory.peak_bytes(contender.call, self.xp)
-                ready[name] = contender
+                results[name], ready[name] = self._first_calls(contender, check), contender
+            except ModuleNotFoundError as failure:
+                results[name] = {"failure": str(failure), "absent": True}
             except Exception as failure:
-                result["failure"] = one_line(failure)
-            memory.release(self.xp)
-        self._time_in_turns(ready, results)
+                results[name] = {"failure": one_line(failure)}
+        self._time_in_turns({name: ready[name] for name in ready if "seconds" not in results[name]}, results)
+        memory.release(self.xp)
         self.cases.append({"job": job, "labels": dict(labels), "results": results})
-        outcomes = (
-            f"{name} {r.get('failure') or format(r['seconds'] * 1e6, ',.0f') + ' us'}" for name, r in results.items()
-        )
+        outcomes = (f"{name} {r.get('failure') or duration(r['seconds'])}" for name, r in results.items())
         print(job, *labels.values(), "|", " | ".join(outcomes), file=sys.stderr, flush=True)
 
-    def _time_in_turns(self, ready: dict[str, Contender], results: dict[str, dict[str, Any]]) -> None:
+    def _first_calls(self, contender: Contender, check: Callable[[Contender, Any], float]) -> Result:
+        """The first call is checked, and the second weighed. One call of a very slow peer on the CPU does for all."""
+        (seconds, output), peak_bytes = memory.weighed(lambda: self._timed(contender.call), self.xp)
+        result: Result = {"first_call_s": seconds}
+        if contender.answer:
+            result["error"] = check(contender, output)
+        del output
+        if seconds > _ONE_CALL_SECONDS and not self.on_gpu:
+            result |= {"seconds": seconds, "samples": 1}
+        else:
+            peak_bytes = memory.weighed(contender.call, self.xp)[1]
+        return result | {"peak_bytes": peak_bytes if contender.weighed else None}
+
+    def _time_in_turns(self, ready: dict[str, Contender], results: dict[str, Result]) -> None:
         """Contenders take turns, so that a busy moment of the machine does not fall on one alone."""
         samples: dict[str, list[float]] = {name: [] for name in ready}
+        rounds, turn = (1, 0.0) if self.quick else (_ROUNDS, _SECONDS_A_TURN)
         gc.collect()
-        for _ in range(1 if self.quick else _ROUNDS):
+        for _ in range(rounds):
             for name, taken in list(samples.items()):
-                if taken and min(taken) > _SLOW_CALL_SECONDS:
+                if taken and min(taken) > _ONE_TURN_SECONDS:
                     continue
-                deadline = time.perf_counter() + (0 if self.quick else _SECONDS_A_ROUND)
+                if not self.on_gpu:
+                    time.sleep(turn)  # the last contender's idle threads spin for a while
+                deadline = time.perf_counter() + turn
                 try:
                     taken.append(self._timed(ready[name].call)[0])
                     while time.perf_counter() < deadline:
@@ -177,7 +201,8 @@ def on_host(value: Any) -> Any:
     if isinstance(value, cuseq.Ragged):
         return on_host(value.values)
     if hasattr(value, "detach"):
-        return value.detach().cpu().numpy()
+        tensor = value.detach().cpu()
+        return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
     return value.get() if hasattr(value, "get") else np.asarray(value)
 
 
@@ -197,3 +222,8 @@ def largest_error(answer: Any, expected: Any) -> float:
 def one_line(failure: Exception) -> str:
     first = str(failure).strip().partition("\n")[0]
     return f"{type(failure).__name__}: {first[:120]}"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 9.995e-4 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"

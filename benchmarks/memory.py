@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 
-def peak_bytes(call: Callable[[], Any], xp: Any) -> int | None:
-    """On a GPU, from CuPy's and PyTorch's pools; on the CPU, from Linux's count of resident pages, or None."""
+def weighed(call: Callable[[], Any], xp: Any) -> tuple[Any, int | None]:
+    """The result, and the bytes: in CuPy's and PyTorch's pools on a GPU, in Linux's resident pages on the CPU."""
     return _on_cpu(call) if xp is np else _on_gpu(call, xp)
 
 
@@ -23,25 +23,21 @@ def release(xp: Any) -> None:
             torch_cuda.empty_cache()
 
 
-def _on_cpu(call: Callable[[], Any]) -> int | None:
+def _on_cpu(call: Callable[[], Any]) -> tuple[Any, int | None]:
     try:
         ctypes.CDLL("libc.so.6").malloc_trim(0)  # or the call would reuse freed pages unseen
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     except OSError:
-        call()
-        return None
+        return call(), None
     before = _resident_high_water()
-    output = call()
-    peak = _resident_high_water()
-    del output
-    return max(peak - before, 0)
+    return call(), max(_resident_high_water() - before, 0)
 
 
 def _resident_high_water() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def _on_gpu(call: Callable[[], Any], cupy: Any) -> int:
+def _on_gpu(call: Callable[[], Any], cupy: Any) -> tuple[Any, int]:
     pool, torch_cuda = cupy.get_default_memory_pool(), _torch_cuda()
     used = [pool.used_bytes()]
 
@@ -53,9 +49,13 @@ def _on_gpu(call: Callable[[], Any], cupy: Any) -> int:
     if torch_cuda:
         torch_cuda.reset_peak_memory_stats()
     torch_before = torch_cuda.memory_allocated() if torch_cuda else 0
-    with cupy.cuda.using_allocator(allocate):
-        call()
-    return max(used) - used[0] + (torch_cuda.max_memory_allocated() - torch_before if torch_cuda else 0)
+    cupy.cuda.set_allocator(allocate)  # for every thread: autograd has its own
+    try:
+        output = call()
+    finally:
+        cupy.cuda.set_allocator(pool.malloc)
+    torch_peak = torch_cuda.max_memory_allocated() if torch_cuda else 0
+    return output, max(used) - used[0] + torch_peak - torch_before
 
 
 def _torch_cuda() -> Any:

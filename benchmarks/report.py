@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from benchmarks.harness import OURS
+from benchmarks.harness import OURS, duration
 
 Record = dict[str, Any]
 
@@ -51,6 +51,11 @@ def hardware(run: Record) -> str:
     return machine.get("card") or f"{machine['cpu']}, {machine['cores']} cores"
 
 
+def rival(goal: Record) -> str:
+    *others, last = goal["peers"]
+    return f"the {'faster' if len(others) == 1 else 'fastest'} of {', '.join(others)} and {last}" if others else last
+
+
 def times(ratio: float) -> str:
     return f"{ratio:,.{0 if ratio >= 10 else 1 if ratio >= 2 else 2}f}×"
 
@@ -68,7 +73,7 @@ def _heading(run: Record) -> str:
 
 def _goal_row(goal: Record, cases: list[Record]) -> list[str]:
     ratios, unmeasured, heavier = outcome(goal, cases)
-    peer = "the faster of " * (len(goal["peers"]) > 1) + " and ".join(goal["peers"])
+    peer = rival(goal)
     counted = f"{len(ratios)} of {len(ratios) + unmeasured}" if unmeasured else str(len(ratios))
     if not ratios:
         return [goal["title"], peer, counted, "", "", f"{goal['ratio']:g}×", "not measured"]
@@ -85,13 +90,13 @@ def _goal_row(goal: Record, cases: list[Record]) -> list[str]:
 
 def _job(job: str, cases: list[Record], on_gpu: bool) -> str:
     labels = list(dict.fromkeys(label for case in cases for label in case["labels"]))
-    names = list(dict.fromkeys(name for case in cases for name in case["results"]))
+    names = list(dict.fromkeys(name for case in cases for name, r in case["results"].items() if "absent" not in r))
     rows = (
         [str(case["labels"].get(label, "")) for label in labels] + [_cell(case["results"], name) for name in names]
         for case in cases
     )
     failures = dict.fromkeys(
-        f"- {name} failed: `{result['failure']}`"
+        f"- {name} {'was not run' if result.get('absent') else 'failed'}: {result['failure']}."
         for case in cases
         for name, result in case["results"].items()
         if "failure" in result
@@ -107,17 +112,12 @@ def _cell(results: Record, name: str) -> str:
     result = results.get(name, {})
     if "seconds" not in result:
         return "failed" if result else ""
-    parts = [_duration(result["seconds"])]
+    parts = [duration(result["seconds"])]
     if name != OURS and "seconds" in results[OURS]:
         parts.append(f"**{times(result['seconds'] / results[OURS]['seconds'])}**")
     if result["peak_bytes"] is not None:
         parts.append(f"{result['peak_bytes'] / 1e6:,.{0 if result['peak_bytes'] >= 1e7 else 1}f} MB")
     return ", ".join(parts)
-
-
-def _duration(seconds: float) -> str:
-    scale, unit = (1e6, "µs") if seconds < 9.995e-4 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
-    return f"{seconds * scale:.3g} {unit}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,0 +1,123 @@
+import json
+import sys
+import types
+import xml.etree.ElementTree as ElementTree
+
+import numpy as np
+import pytest
+
+from benchmarks import __main__ as command
+from benchmarks import machine, report, workloads
+from benchmarks.harness import Bench, Contender, largest_error
+
+
+def case(ours, **peers):
+    seconds = {"cuseq": ours, **peers}
+    results = {
+        name: {"seconds": s, "first_call_s": s + 0.5, "peak_bytes": round(1e6 / s)} if s else {"failure": "MemoryError"}
+        for name, s in seconds.items()
+    }
+    return {"job": "sum", "labels": {"width": ours}, "results": results}
+
+
+def saved_run(cases, **goal):
+    goal = {
+        "title": "Sum",
+        "job": "sum",
+        "peers": ["a", "b"],
+        "ratio": 4,
+        "where": {},
+        "worst": 0,
+        "memory": False,
+    } | goal
+    hardware = {"card": "Some GPU", "cpu": "x", "cores": 2, "versions": {"numpy": "2"}, "kernels": "abc"}
+    return {
+        "command": "c",
+        "date": "d",
+        "quick": False,
+        "machine": hardware,
+        "goals": [goal],
+        "stopped": {},
+        "cases": cases,
+    }
+
+
+def test_workloads_are_the_stated_ones():
+    sizes = [(len(n), n.sum(), n.max()) for n in map(workloads.lengths, workloads.WORKLOADS)]
+    assert sizes == [(4096, 24010, 32), (256, 5015, 80), (64, 15383, 512), (32, 30166, 1600)]
+
+
+def test_only_right_answers_are_timed_and_failures_do_not_stop_the_rest():
+    def raising(error):
+        raise error
+
+    bench, ones = Bench("cpu", quick=True), np.ones(3)
+    peers = {
+        "wrong": Contender(lambda: ones + 0.1),
+        "nan": Contender(lambda: ones * np.nan),
+        "short": Contender(lambda: ones[:1]),
+        "starved": Contender(lambda: raising(MemoryError("no room\nat all"))),
+        "absent": lambda: raising(ModuleNotFoundError("it is not installed")),
+        "rough": Contender(lambda: ones + 0.1, tolerance=0.2),
+        "other": Contender(lambda: -ones, expected=-ones),
+        "unchecked": Contender(lambda: None, answer=None),
+    }
+    bench.compare("job", {}, ours=Contender(lambda: ones), peers=peers, tolerance=1e-6)
+    results = bench.cases[0]["results"]
+    assert [name for name in results if "seconds" in results[name]] == ["cuseq", "rough", "other", "unchecked"]
+    assert results["starved"] == {"failure": "MemoryError: no room"}
+    assert results["absent"]["absent"]
+
+
+def test_our_own_answer_is_checked():
+    bench = Bench("cpu", quick=True)
+    bench.compare("job", {}, ours=Contender(lambda: np.ones(3)), peers={}, expected=np.zeros(3))
+    assert bench.cases[0]["results"]["cuseq"] == {"failure": "ArithmeticError: wrong answer, off by 1"}
+
+
+def test_largest_error():
+    assert (
+        largest_error((np.array([-np.inf, 99.0]), np.array([1])), (np.array([-np.inf, 100.0]), np.array([1]))) == 0.01
+    )
+    assert np.isnan(largest_error((np.zeros(1), np.array([np.nan])), (np.zeros(1), np.zeros(1))))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory comes from /proc")
+def test_peak_memory_counts_temporaries():
+    bench = Bench("cpu", quick=True)
+    bench.compare("job", {}, ours=Contender(lambda: np.ones(5_000_000).sum()), peers={})
+    assert bench.cases[0]["results"]["cuseq"]["peak_bytes"] == pytest.approx(40e6, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("goal", "extra", "row"),
+    [
+        ({"ratio": 3.9}, [], "2 | 4.0× | 2.0× | 3.9× | met"),
+        ({"ratio": 5}, [], "2 | 4.0× | 2.0× | 5× | short"),
+        ({"ratio": 3, "worst": 3}, [], "2 | 4.0× | 2.0× | 3× | a case is under 3×"),
+        ({"ratio": 3, "memory": True}, [], "2 | 4.0× | 2.0× | 3× | more memory in 2"),
+        ({"where": {"width": [2]}}, [], "1 | 8.0× | 8.0× | 4× | met"),
+        ({"ratio": 3}, [case(0, a=1)], "2 of 3 | 4.0× | 2.0× | 3× | incomplete"),
+        ({"where": {"width": [3]}}, [case(3, a=0)], "0 of 1 |  |  | 4× | not measured"),
+    ],
+)
+def test_goals_are_judged_against_the_fastest_peer(goal, extra, row):
+    text = report.markdown(saved_run([case(1, a=2, b=9), case(2, a=20, b=16), *extra], **goal))
+    assert f"| Sum | the faster of a and b | {row} |" in text
+
+
+def test_a_saved_run_gives_its_tables_and_chart(tmp_path, capsys):
+    (tmp_path / "run.json").write_text(json.dumps(saved_run([case(1, a=2, b=0), case(2, a=16)])))
+    assert command.main(["--load", str(tmp_path / "run.json"), "--chart", str(tmp_path / "chart.svg")]) == 0
+    text = capsys.readouterr().out
+    assert "| 1 | 1 s, 1.0 MB | 2 s, **2.0×**, 0.5 MB | failed |" in text
+    assert "- b failed: MemoryError" in text and "at most 0.50 s" in text
+    assert {"4.0×", "Whole calls on Some GPU"} <= set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+def test_a_suite_that_stops_is_reported_and_the_run_is_saved(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "benchmarks.gru", types.SimpleNamespace(run=lambda bench: 1 / 0))
+    assert command.main(["gru", "--device", "cpu", "--save", str(tmp_path / "run.json")]) == 1
+    assert "`gru` stopped early: ZeroDivisionError" in capsys.readouterr().out
+    saved = json.loads((tmp_path / "run.json").read_text())["machine"]
+    assert (saved["kernels"], saved["versions"]["numpy"]) == (machine.kernels_hash(), np.__version__)
