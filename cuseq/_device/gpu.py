@@ -94,6 +94,16 @@ class Gpu:
             blas.gemm(self.xp, self.limits.architecture, a, b, out, add, tf32)
         return out
 
+    def load(self, kernel: Kernel, cooperative: bool = False) -> Any:
+        """The compiled kernel. Call it ahead of need for one that other lengths would choose."""
+
+        def compiled() -> Any:
+            raw = self.xp.RawKernel(kernel.source(), kernel.function, enable_cooperative_groups=cooperative)
+            raw.compile()
+            return raw
+
+        return self._compiled.get(kernel) or self._remember(kernel, compiled)
+
     def launch(
         self,
         kernel: Kernel,
@@ -112,9 +122,7 @@ class Gpu:
             return
         if blocks > (self.limits.processors if cooperative else _MOST_BLOCKS):
             raise ValueError(f"{kernel.function} would need {blocks} blocks, more than this GPU can launch")
-        raw = self._compiled.get(kernel) or self._remember(
-            kernel, lambda: self.xp.RawKernel(kernel.source(), kernel.function, enable_cooperative_groups=cooperative)
-        )
+        raw = self.load(kernel, cooperative)
         if shared_bytes > _DEFAULT_SHARED_BYTES // 2:
             self._allow_shared(raw, shared_bytes)
         raw((int(blocks),), (int(threads),), tuple(map(self._checked, arguments)), shared_mem=int(shared_bytes))

@@ -54,6 +54,7 @@ class Emulator:
         self.dry = False  # launch nothing; only fill `sources`
         self.edit = None  # changes each kernel's source before it is built
         self.sources = {}  # of every kernel launched, by (function, source): the most threads it was given
+        self.compiled = set()  # every source that CuPy would have compiled
         self.record = Record()
         self.thread = _ThreadState()
 

@@ -156,6 +156,9 @@ def _kernel_classes(emulator):
             self.code, self.name, self.cooperative = code, name, enable_cooperative_groups
             self.max_dynamic_shared_size_bytes = 0
 
+        def compile(self):
+            emulator.compiled.add(self.code)
+
         def __call__(self, grid, block, args, *, shared_mem=0):
             for argument in args:
                 if isinstance(argument, ndarray):
@@ -177,6 +180,7 @@ def _kernel_classes(emulator):
             )
 
         def __call__(self, *args, size):
+            emulator.compiled.add(self.code)
             arguments = [*args, size]
             touched = [arrays.allocations[a] for a in args if a in arrays.allocations]
             emulator.run(self.code, self.name, -(-size // 128), 128, arguments, 0, DEFAULT_SHARED_BYTES, False, touched)

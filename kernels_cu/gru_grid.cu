@@ -1,0 +1,197 @@
+// A GRU's whole time loop in one cooperative launch, for any H, dtype and GPU.
+//
+// A team of blocks runs one direction of a tile of sequences, neighbours in length, to its end, and then takes
+// the next tile. Each block owns GROUPS groups of 16 hidden units, and keeps their weights in shared memory if
+// they fit. For each product the blocks post their operands in global memory and meet at the team's barrier.
+// A block's warps then divide the product by group and by range of the sum, and add up through shared memory.
+// A tile is ROUNDS rounds of 16 sequences; a thread follows one unit of each group in one sequence of each round.
+//
+// Macros: gru.cuh's; GROUPS (1, 2, 4 or 8), ROUNDS, RESIDENT (weights in shared memory), TENSOR_CORES.
+#include "gru.cuh"
+#include "tile_product.cuh"
+
+constexpr int THREADS = 256, WARPS = THREADS / WARP;
+constexpr int ROUND = 16, TILE = ROUNDS * ROUND;  // sequences
+constexpr int UNITS = GROUPS * GROUP, CELLS = GROUPS * ROUNDS;
+constexpr int RANGES = WARPS / GROUPS;  // warps that share one group's sums
+constexpr int DEPTH = 4;                // chunks of an operand that are on their way at once
+constexpr int LANE_PIECES = CHUNK / PIECE;
+
+// A row is padded so that a warp's writes fall in different banks.
+using Partials = Sum[WARPS][RESULTS][ROUND][GROUP + 4];
+
+struct Products {
+  int padded;         // H, padded to whole chunks
+  int first_unit;     // of this block
+  const Piece* weights;  // this block's: [3, units, padded], with the two pitches below
+  int gate_pitch, unit_pitch;
+  REAL* posted;  // the team's: [2, TILE, OPERANDS, padded]; the two sides take turns
+  TeamBarrier barrier;
+  unsigned turn = 0;
+
+  __device__ void use_weights(const Piece* __restrict__ of_direction) {
+    const int pieces = padded / PIECE;
+    weights = of_direction + Index(first_unit) * pieces, unit_pitch = pieces, gate_pitch = padded * pieces;
+    if (!RESIDENT) return;
+    // One more chunk a row puts the two rows that a quarter-warp reads in different banks.
+    Piece* resident = reinterpret_cast<Piece*>(dynamic_shared<Partials>() + 1);
+    const int pitch = pieces + LANE_PIECES, own = min(UNITS, padded - first_unit) * pieces;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < own; i += THREADS)
+#pragma unroll
+      for (int gate = 0; gate < 3; ++gate)
+        resident[(gate * UNITS + i / pieces) * pitch + i % pieces] = weights[gate * gate_pitch + i];
+    weights = resident, unit_pitch = pitch, gate_pitch = UNITS * pitch;  // the first product's barrier covers this
+  }
+
+  // Only the first `octets` groups of 8 sequences are still running.
+  template <class S> __device__ void run(const Cell (&cells)[CELLS], Sum (&values)[CELLS][3], int octets) {
+    REAL* side = posted + Index(turn++ % 2) * TILE * OPERANDS * padded;
+#pragma unroll
+    for (int c = 0; c < CELLS; ++c) {
+      const int column = c / GROUPS * ROUND + threadIdx.x / GROUP, unit = first_unit + c % GROUPS * GROUP + threadIdx.x % GROUP;
+#pragma unroll
+      for (int operand = operand_of(S::FIRST); operand <= operand_of(S::END - 1); ++operand)
+        if (column < octets * OCTET && unit < padded)
+          side[(column * OPERANDS + operand) * padded + unit] = cells[c].real ? values[c][operand] : 0;
+    }
+    barrier.sync();
+
+    Partials& partials = *dynamic_shared<Partials>();
+#pragma unroll 1
+    for (int round = 0; round * ROUND < octets * OCTET; ++round) {
+      if (round > 0) __syncthreads();
+#pragma unroll 1
+      for (int column = 0; column < ROUND && round * ROUND + column < octets * OCTET; column += WIDTH * OCTET)
+        multiply<S>(side + (round * ROUND + column) * OPERANDS * padded, octets - (round * ROUND + column) / OCTET, column);
+      __syncthreads();
+#pragma unroll
+      for (int c = 0; c < CELLS; ++c)
+#pragma unroll
+        for (int result = result_of(S::FIRST); result <= result_of(S::END - 1); ++result)
+          if (c / GROUPS == round) {
+            values[c][result] = 0;
+#pragma unroll
+            for (int range = 0; range < RANGES; ++range)
+              values[c][result] += partials[range * GROUPS + c % GROUPS][result][threadIdx.x / GROUP][threadIdx.x % GROUP];
+          }
+    }
+  }
+
+  // This warp's group and range, for up to WIDTH of the `octets` that begin at `operands`.
+  template <class S> __device__ void multiply(const REAL* operands, int octets, int first_column) const {
+    const int warp = threadIdx.x / WARP, line = threadIdx.x % WARP / LANE_PIECES, piece = threadIdx.x % LANE_PIECES;
+    const int group = warp % GROUPS, pieces = padded / PIECE;
+    if (first_unit + group * GROUP >= padded) return;
+    const Piece* own_weights = weights + (group * GROUP + line) * unit_pitch;
+    const Piece* own_operands = reinterpret_cast<const Piece*>(operands) + line * OPERANDS * pieces;
+
+    TileProduct sums[RESULTS][WIDTH] = {};
+    constexpr int STRIDE = RANGES * LANE_PIECES;
+#pragma unroll 1
+    for (int base = warp / GROUPS * LANE_PIECES + piece; base < pieces; base += DEPTH * STRIDE) {
+      Piece fetched[DEPTH][OPERANDS][WIDTH] = {};
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d)
+#pragma unroll
+        for (int operand = operand_of(S::FIRST); operand <= operand_of(S::END - 1); ++operand)
+#pragma unroll
+          for (int o = 0; o < WIDTH; ++o)
+            if (base + d * STRIDE < pieces && o < octets)
+              fetched[d][operand][o] = own_operands[(o * OCTET * OPERANDS + operand) * pieces + base + d * STRIDE];
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d) {
+        if (base + d * STRIDE >= pieces) break;
+        Operand spread[WIDTH];
+#pragma unroll
+        for (int gate = S::FIRST; gate < S::END; ++gate) {
+          const Piece* at = own_weights + Index(gate) * gate_pitch + base + d * STRIDE;
+          const Piece upper = at[0], lower = at[GROUP / 2 * unit_pitch];
+#pragma unroll
+          for (int o = 0; o < WIDTH; ++o) {
+            if (BACKWARD || gate == S::FIRST) spread[o] = Operand(fetched[d][operand_of(gate)][o]);
+            sums[result_of(gate)][o].add(upper, lower, spread[o]);
+          }
+        }
+      }
+    }
+
+    auto& own_partials = (*dynamic_shared<Partials>())[warp];
+#pragma unroll
+    for (int result = result_of(S::FIRST); result <= result_of(S::END - 1); ++result)
+#pragma unroll
+      for (int o = 0; o < WIDTH; ++o) {
+        Sum totals[4];
+        sums[result][o].finish(totals);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          own_partials[result][first_column + o * OCTET + 2 * piece + i % 2][line + i / 2 * (GROUP / 2)] = totals[i];
+      }
+  }
+};
+
+// The sequences of one team: every `stride`-th in order of length, so that all teams have like work.
+struct Share {
+  const Index *order, *offsets;
+  Index first, stride, sequences;
+
+  __device__ Index sequence(Index column) const {
+    return first + column * stride < sequences ? order[first + column * stride] : -1;
+  }
+  __device__ Index length(Index sequence) const { return sequence < 0 ? 0 : offsets[sequence + 1] - offsets[sequence]; }
+};
+
+__device__ void run_tile(const Layer& layer, const Share& share, Index first_column, Cell (&cells)[CELLS], Products& products) {
+  Index lengths[ROUNDS];
+#pragma unroll
+  for (int c = 0; c < CELLS; ++c) {
+    const Index sequence = share.sequence(first_column + c / GROUPS * ROUND + threadIdx.x / GROUP);
+    lengths[c / GROUPS] = share.length(sequence);
+    if (sequence < 0) continue;
+    cells[c].row = layer.descends(cells[c].direction) ? share.offsets[sequence + 1] - 1 : share.offsets[sequence];
+    cells[c].start(layer, sequence);
+  }
+
+  // Lane o of every warp watches the longest sequence of octet o.
+  const int lane = threadIdx.x % WARP;
+  const Index longest = lane < TILE / OCTET ? share.length(share.sequence(first_column + lane * OCTET)) : 0;
+  for (Index step = 0;; ++step) {
+    const int octets = __popc(__ballot_sync(ALL_LANES, step < longest));
+    if (octets == 0) break;
+    bool running[CELLS];
+#pragma unroll
+    for (int c = 0; c < CELLS; ++c) running[c] = step < lengths[c / GROUPS];
+    advance(layer, cells, running, [&](auto stage, auto& values) { products.run<decltype(stage)>(cells, values, octets); });
+  }
+
+#pragma unroll
+  for (int c = 0; c < CELLS; ++c) {
+    const Index sequence = share.sequence(first_column + c / GROUPS * ROUND + threadIdx.x / GROUP);
+    if (sequence >= 0) cells[c].finish(layer, sequence);
+  }
+}
+
+// padded_weights: [D, 3, padded, padded], each gate transposed for the backward pass.
+// table: the sequences from longest to shortest, then the offsets. counters: zero, 128 bytes for each team.
+// Either each direction has as many teams, or one team takes both in turn.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+gru_grid(LAYER_PARAMETERS, const Piece* padded_weights, Index padded, const Index* table, REAL* posted,
+         unsigned long long* counters) {
+  const Layer layer = LAYER_FROM_PARAMETERS;
+  const unsigned members = (padded + UNITS - 1) / UNITS;
+  const int team = blockIdx.x / members, teams = gridDim.x / members, shares = max(teams / layer.directions, 1);
+  Products products = {int(padded), int(blockIdx.x % members) * UNITS};
+  products.posted = posted + team * padded * (2 * TILE * OPERANDS);
+  products.barrier = {counters + team * 16, members};
+
+  for (int job = team; job < shares * layer.directions; job += teams) {
+    const int direction = job % layer.directions;
+    const Share share = {table, table + sequences, job / layer.directions, shares, sequences};
+    products.use_weights(padded_weights + direction * 3 * padded * (padded / PIECE));
+    Cell cells[CELLS];
+#pragma unroll
+    for (int c = 0; c < CELLS; ++c)
+      cells[c].assign(layer, direction, products.first_unit + c % GROUPS * GROUP + threadIdx.x % GROUP);
+    for (Index column = 0; share.sequence(column) >= 0; column += TILE) run_tile(layer, share, column, cells, products);
+  }
+}
