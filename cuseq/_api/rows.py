@@ -9,11 +9,15 @@ from cuseq._ops import rows
 from cuseq._ragged import Ragged
 
 
-def gather_rows(array: Array, index: Any) -> Array:
-    """`out[i] = array[index[i]]`, for any dtype and row shape.
+def gather_rows(array: Array, index: Any) -> Any:
+    """`out[i] = array[index[i]]`, for any dtype and row shape. A `Ragged` index gives a `Ragged`: an embedding lookup.
 
     A negative or too large index is an `IndexError`. An index on the GPU costs one wait to check.
     """
+    if isinstance(index, Ragged):
+        with device_of(index.values):
+            found = gather_rows(array, index.values.reshape(-1))
+        return index.with_values(found.reshape(index.values.shape + found.shape[1:]))
     array = _with_rows("array", array)
     return rows.gather(array, _checked_index(index, array, len(array), unique=False))
 

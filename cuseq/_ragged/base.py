@@ -99,7 +99,10 @@ class Base:
         raise TypeError("the truth of a Ragged is ambiguous; use len(x), x.any() or x.all()")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        raise TypeError("a Ragged is not a rectangular array; use x.values, x.to_padded() or x.to_list()")
+        raise TypeError(
+            "a Ragged is not a rectangular array; use x.values, x.to_padded() or x.to_list(), "
+            "or cuseq.gather_rows(table, x) for an embedding lookup"
+        )
 
     def __reduce__(self) -> tuple[type[Self], tuple[Array, LoD]]:
         return type(self), (self._values, self._lod)
