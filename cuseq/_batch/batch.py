@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cuseq._batch import display
 from cuseq._batch.copying import Buffers, buffers_of, copy_fields
 from cuseq._batch.fields import Field, as_field, joined, rows_of, shared_device
 from cuseq._batch.keys import picked
@@ -163,6 +164,12 @@ class Batch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Batch, data_id=self._data_id, frame_shape=self._frame_shape), (self._fields, self._lod)
+
+    def __repr__(self) -> str:
+        return display.as_text(self, self._fields)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self, self._fields)
 
     def _field(self, name: str) -> Field:
         if name not in self._fields:

@@ -65,6 +65,6 @@ def _refuse(self: SparseRagged, *arguments: Any, **options: Any) -> NoReturn:
 
 _INHERITED = {"__len__", "__iter__", "__bool__", "__repr__", "cu_seqlens", "max_seqlen", "position_ids", "segment_ids"}
 for _name, _ in inspect.getmembers(Ragged, inspect.isfunction):
-    if not _name.startswith("_") or _name.startswith("__"):
-        if _name not in _INHERITED and _name not in vars(SparseRagged):
-            setattr(SparseRagged, _name, _refuse)
+    _is_private = _name.startswith("_") and not _name.startswith("__")
+    if not _is_private and _name not in _INHERITED and _name not in vars(SparseRagged):
+        setattr(SparseRagged, _name, _refuse)

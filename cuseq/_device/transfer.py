@@ -73,6 +73,7 @@ def _download(gpu: Gpu, array: Array, stream: Any, out: Array) -> Array:
         out = (_pinned if 0 < array.nbytes <= _MOST_PINNED_BYTES else np.empty)(array.shape, array.dtype)
     with gpu:
         gpu.refuse_capture()
+        array = gpu.contiguous(array)
         with _on_stream(gpu, stream):
             return array.get(out=out) if array.size else out
 
@@ -102,9 +103,12 @@ def _on_stream(gpu: Gpu, stream: Any) -> Iterator[Any]:
     if stream.device_id not in (-1, gpu.xp.cuda.Device().id):
         raise ValueError(f"stream belongs to cuda:{stream.device_id}, but the copy runs on {gpu.name}")
     stream.wait_event(current.record())
-    with stream:
+    stream.use()  # leaving a `with stream:` would forget a stream that the caller had chosen with `use`
+    try:
         yield stream
-    current.wait_event(stream.record())
+    finally:
+        current.use()
+        current.wait_event(stream.record())
 
 
 def _pinned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

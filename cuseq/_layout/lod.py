@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from cuseq._layout import drawing
 from cuseq._layout.integers import (
     Integers,
     checked_lengths,
@@ -101,7 +102,8 @@ class LoD:
 
     def windows(self, stride: int, reverse: bool = False) -> LoD:
         """One level more: each sequence as windows of `stride` rows, the short one last, or first if reversed."""
-        stride = whole_number("stride", stride, least=1)
+        # Any stride beyond the rows gives the same windows, and a huge one would overflow.
+        stride = min(whole_number("stride", stride, least=1), int(self.offsets[-1]) + 1)
         counts = -(-self._lengths // stride)
         starts = self.offsets[:-1]
         edges = ranges(self.offsets[1:] - counts * stride if reverse else starts, counts, stride)
@@ -136,6 +138,15 @@ class LoD:
 
     def __reduce__(self) -> tuple[type[LoD], tuple[Integers, ...]]:
         return LoD, self._levels
+
+    def __repr__(self) -> str:
+        return f"LoD({', '.join(map(drawing.listed, self._levels))})"
+
+    def _repr_html_(self) -> str:
+        rows = "rows", [f"{self.offsets[n]}:{self.offsets[n + 1]}" for n in drawing.shown(len(self._lengths))]
+        levels = (drawing.html_note(f"level {n}: {drawing.listed(level)}") for n, level in enumerate(self._levels))
+        about = f"of {drawing.summary(self._levels)}"
+        return drawing.html_view("LoD", about, *levels, drawing.html_sequences(self._levels, rows))
 
 
 # Pickles name the public class, so that they outlive this file's place in the package.

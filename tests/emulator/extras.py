@@ -14,6 +14,11 @@ def install(emulator, monkeypatch):
     vars(sparse).update(_sparse(emulator))
     emulator.pinned_bytes = 0
 
+    def use(stream):
+        streams = emulator.thread.streams.setdefault(emulator.current_device().id, [])
+        streams[-1:] = [stream]
+        return stream
+
     def empty_pinned(shape, dtype=float):
         array = np.empty(shape, dtype)
         emulator.pinned_bytes += array.nbytes
@@ -27,6 +32,7 @@ def install(emulator, monkeypatch):
         np.copyto(dst.host, src.host)
 
     cupyx.empty_pinned, emulator.cupy.copyto = empty_pinned, copyto
+    emulator.cupy.cuda.Stream.use = use
     for module in (cupyx, scipy, sparse):
         monkeypatch.setitem(sys.modules, module.__name__, module)
 
