@@ -60,9 +60,12 @@ def _search(
 def _advance(best: Array, arrivals: Array, emitted: Array, candidates: Array) -> Integers:
     """Move `best` through the steps of `emitted`, and return their back-pointers."""
     came_from = np.empty(emitted.shape, np.intp)
-    before, firsts = best[:, None, :], np.arange(0, candidates.size, len(arrivals)).reshape(best.shape)
+    firsts = np.arange(0, candidates.size, len(arrivals)).reshape(best.shape)
+    owners, tables, moves = firsts // arrivals.size, candidates.reshape(len(best), -1), arrivals.reshape(-1)
     for pointers, emission in zip(came_from, emitted, strict=True):
-        np.add(before, arrivals, out=candidates)
+        # Copying and then adding whole tables beats a broadcast sum, whose inner loops are one short row each.
+        best.take(owners, axis=0, out=candidates, mode="clip")
+        tables += moves
         candidates.argmax(axis=2, out=pointers)
         np.add(candidates.take(firsts + pointers), emission, out=best)
     return came_from

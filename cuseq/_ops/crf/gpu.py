@@ -24,18 +24,18 @@ def viterbi(gpu: Gpu, emissions: Array, lod: LoD, chain: Chain) -> tuple[Array, 
     scores, paths = gpu.empty(len(lod.lengths), chain.transitions.dtype), gpu.empty(rows, np.int32)
     # The backtrace reads whole words of 16 bytes.
     pointers = gpu.empty(rows * width + 15, pointer_dtype(width))
-    _sweep(gpu, "viterbi", gpu.contiguous(emissions), lod, _packed(gpu, chain), (scores, paths, pointers))
+    _sweep(gpu, "viterbi", gpu.contiguous(emissions), lod, _packed(gpu, chain), (scores, paths, pointers, None, False))
     return scores, paths
 
 
 def nbest(gpu: Gpu, emissions: Array, lod: LoD, chain: Chain, n: int) -> tuple[Array, Array]:
     (rows, width), count, dtype = emissions.shape, len(lod.lengths), chain.transitions.dtype
-    blocks = min(count, 16 * gpu.limits.processors, max(_LIST_ENTRIES // (2 * n * width), 1))
+    blocks = min(count, 8 * gpu.limits.processors, max(_LIST_ENTRIES // (2 * n * width), 1))
     scores, paths = gpu.empty((count, n), dtype), gpu.empty((rows, n), np.int32)
-    pointers, lists = gpu.empty((rows, n, width), pointer_dtype(width * n)), gpu.empty((blocks, 2, n, width), dtype)
+    pointers, lists = gpu.empty((rows, width, n), pointer_dtype(width * n)), gpu.empty((blocks, 2, width, n), dtype)
     log_choice("viterbi_nbest", "viterbi_nbest", "it takes every size")
     search = _kernel("viterbi_nbest", None, emissions, chain, POINTER=pointers.dtype, REBASE_ROWS=REBASE_ROWS)
-    threads = min(_round_up(width, _WARP), _THREADS)
+    threads = min(width * _WARP, 2 * _THREADS)
     batch = gpu.contiguous(emissions), gpu.table(lod, _schedule), count, width, *_packed(gpu, chain)
     gpu.launch(search, blocks, threads, *batch, n, scores, paths, pointers, lists)
     return scores, paths
@@ -46,7 +46,7 @@ def forward(gpu: Gpu, emissions: Array, lod: LoD, chain: Chain, tags: Array, kee
     emissions, chain = gpu.contiguous(emissions), _packed(gpu, chain)
     partitions, scores = gpu.empty(count, np.float64), gpu.empty(count, dtype)
     messages = gpu.empty((rows, width + 1), dtype) if keep else None
-    _sweep(gpu, "crf", emissions, lod, chain, (partitions, messages, False))
+    _sweep(gpu, "crf", emissions, lod, chain, (partitions, None, None, messages, False))
     batch = emissions, gpu.table(lod, _schedule), count, width, *chain, _wide_tags(gpu, tags)
     score = _kernel("crf_gradients", "crf_score", emissions, chain)
     gpu.launch(score, -(-count * _WARP // _THREADS), _THREADS, *batch, partitions, scores)
@@ -68,7 +68,7 @@ def backward(
     emissions, chain = gpu.contiguous(emissions), _packed(gpu, chain)
     weights = None if weights is None else gpu.contiguous(weights, dtype)
     d_emissions, notes = gpu.empty((rows, width), dtype), gpu.empty((rows, 2), dtype)
-    _sweep(gpu, "crf", emissions, lod, chain, (None, d_emissions, True))
+    _sweep(gpu, "crf", emissions, lod, chain, (None, None, None, d_emissions, True))
 
     sums = emissions, gpu.contiguous(messages), _wide_tags(gpu, tags), rows, width, d_emissions, notes
     lanes = min(1 << (width - 1).bit_length(), _WARP)
@@ -90,9 +90,12 @@ def backward(
 def _sweep(gpu: Gpu, operation: str, emissions: Array, lod: LoD, chain: Chain, outputs: tuple[Any, ...]) -> None:
     """Choose and launch the kernel that walks the sequences: for the best path, or for the sum of all."""
     width, count, processors = emissions.shape[1], len(lod.lengths), gpu.limits.processors
-    macros: dict[str, Any] = {"BEST_PATH": False, "REBASE_ROWS": 1}
-    if operation == "viterbi":
-        macros = {"BEST_PATH": True, "REBASE_ROWS": REBASE_ROWS, "POINTER": pointer_dtype(width)}
+    best = operation == "viterbi"
+    macros = {
+        "BEST_PATH": best,
+        "REBASE_ROWS": REBASE_ROWS if best else 1,
+        "POINTER": pointer_dtype(width if best else 1),
+    }
     arguments = emissions, gpu.table(lod, _schedule), count, width, *chain, *outputs
     if width <= _BUCKETS[-1]:
         log_choice(operation, "crf_resident", f"the transitions of {width} tags fit in registers")
@@ -104,7 +107,7 @@ def _sweep(gpu: Gpu, operation: str, emissions: Array, lod: LoD, chain: Chain, o
         gpu.launch(resident, blocks, threads, *arguments)
         return
     log_choice(operation, "crf_tiled", f"the transitions of {width} tags do not fit in registers")
-    pitch, wave = _round_up(width, _TILE_TAGS), min(count, _WAVE)
+    pitch, wave = -(-width // _TILE_TAGS) * _TILE_TAGS, min(count, _WAVE)
     blocks = min(-(-wave // _THIN_TILE[0]) * pitch // _THIN_TILE[1], processors)
     scratch = gpu.empty((pitch + 2 * wave, pitch), chain.transitions.dtype), gpu.zeros(2 + 3 * wave, np.int64)
     tiled = _kernel("crf_tiled", None, emissions, chain, **macros)
@@ -126,7 +129,3 @@ def _wide_tags(gpu: Gpu, tags: Array) -> Array:
 def _schedule(lod: LoD) -> Array:
     """The offsets, then the sequences from longest to shortest."""
     return np.concatenate([lod.offsets, longest_first(lod.lengths)])
-
-
-def _round_up(number: int, step: int) -> int:
-    return -(-number // step) * step

@@ -1,0 +1,137 @@
+// What the kernels of a linear chain share: the batch, and the two ways to fold the paths that enter a tag.
+//
+// Macros: EMISSION, and SCORE (float or double: the type of the transitions and of the arithmetic).
+#include "common.cuh"
+
+using Emission = EMISSION;
+using Score = SCORE;
+
+__device__ inline Score forbidden() { return -infinity<Score>(); }
+__device__ inline bool undefined(Score score) { return !(score < infinity<Score>()); }
+__device__ inline Score widened(Emission emission) { return Wide<Emission>(emission); }
+__device__ inline float quick_exp(float x) { return __expf(x); }
+__device__ inline double quick_exp(double x) { return exp(x); }
+
+template <int N> struct alignas(16) Scores { Score at[N]; };
+
+struct Span { Index sequence, first, length; };
+
+struct Batch {
+  const Emission* emissions;
+  const Index* schedule;  // the offsets, then the sequences from longest to shortest
+  Index sequences;
+  int tags;
+  const Score *transitions, *start, *end;  // the last two may be null
+  bool reversed;                           // walk from the last row to the first, against every move
+
+  // The sequence at this place in the schedule; past its end, an empty one.
+  __device__ Span span(Index place) const {
+    if (place >= sequences) return {-1, 0, 0};
+    const Index sequence = schedule[sequences + 1 + place];
+    return {sequence, schedule[sequence], schedule[sequence + 1] - schedule[sequence]};
+  }
+  __device__ int direction() const { return reversed ? -1 : 1; }
+  __device__ Index origin(Span span) const { return reversed ? span.first + span.length - 1 : span.first; }
+  __device__ Score emission(Index row, int tag) const { return widened(emissions[row * tags + tag]); }
+  __device__ Score move(Index from, Index to) const {
+    return transitions[reversed ? to * tags + from : from * tags + to];
+  }
+  __device__ Score entry(int tag) const { return edge(reversed ? end : start, tag); }
+  __device__ Score exit(int tag) const { return edge(reversed ? start : end, tag); }
+  __device__ static Score edge(const Score* scores, int tag) { return scores ? scores[tag] : 0; }
+};
+
+// The best candidate and its number. Ties go to the lowest number, and a NaN never wins.
+struct Best {
+  Score top;
+  int from;
+
+  __device__ static Best none() { return {forbidden(), 0}; }
+  __device__ Score value() const { return top; }
+  __device__ Best of_lane(int flip) const {
+    return {__shfl_xor_sync(ALL_LANES, top, flip), __shfl_xor_sync(ALL_LANES, from, flip)};
+  }
+  __device__ void merge(Best other) {
+    from = (other.top > top) | ((other.top == top) & (other.from < from)) ? other.from : from;
+    top = fmax(top, other.top);
+  }
+
+  // Candidates `first` to `first + N - 1`, which follow all earlier ones. Unless EXACT, `from` only says which
+  // call held the best, and a candidate costs one comparison in place of three.
+  template <bool EXACT = true, int N> __device__ void absorb(const Score (&candidates)[N], int first) {
+    const Best winner = among<0, N>(candidates);
+    from = winner.top > top ? first + (EXACT ? winner.from : 0) : from;
+    top = fmax(top, winner.top);
+  }
+
+  template <int FIRST, int COUNT> __device__ static Best among(const Score* candidates) {
+    if constexpr (COUNT == 1) {
+      return {candidates[FIRST], FIRST};
+    } else {
+      const Best low = among<FIRST, COUNT / 2>(candidates), high = among<FIRST + COUNT / 2, COUNT / 2>(candidates);
+      return {fmax(low.top, high.top), high.top > low.top ? high.from : low.from};
+    }
+  }
+};
+
+// The logarithm of the summed exponentials of the candidates. Each is measured from the largest so far, so that
+// scores may lie any distance apart.
+struct LogSum {
+  Score top, sum;
+
+  // A finite `top` keeps -inf from being subtracted from itself.
+  __device__ static LogSum none() { return {Score(SAME<Score, float> ? -0x1.fffffep127 : -0x1.fffffffffffffp1023), 0}; }
+  __device__ Score value() const { return top + log(sum); }
+  __device__ LogSum of_lane(int flip) const {
+    return {__shfl_xor_sync(ALL_LANES, top, flip), __shfl_xor_sync(ALL_LANES, sum, flip)};
+  }
+  __device__ void merge(LogSum other) {
+    const Score scale = quick_exp(-fabs(top - other.top));
+    sum = other.top > top ? fma(sum, scale, other.sum) : fma(other.sum, scale, sum);
+    top = fmax(top, other.top);
+  }
+
+  template <bool EXACT = true, int N> __device__ void absorb(const Score (&candidates)[N], int) {
+    const Score peak = fmax(top, Best::among<0, N>(candidates).top);
+    Score added = 0;
+#pragma unroll
+    for (int k = 0; k < N; ++k) added += quick_exp(candidates[k] - peak);
+    sum = fma(sum, quick_exp(top - peak), added);
+    top = peak;
+  }
+};
+
+// Absorbs `before + moves`.
+template <bool EXACT = true, class Fold, int N>
+__device__ inline void absorb_moves(Fold& fold, const Scores<N>& before, const Scores<N>& moves, int first) {
+  Score candidates[N];
+#pragma unroll
+  for (int k = 0; k < N; ++k) candidates[k] = before.at[k] + moves.at[k];
+  fold.template absorb<EXACT>(candidates, first);
+}
+
+// Merges the folds of each `lanes` neighbours in a warp; all of them get the result.
+template <class Fold> __device__ inline Fold across_lanes(Fold fold, int lanes = WARP) {
+#pragma unroll
+  for (int flip = 1; flip < WARP; flip *= 2)
+    if (flip < lanes) fold.merge(fold.of_lane(flip));
+  return fold;
+}
+
+// The fold of `score(0)` to `score(count - 1)`, by `lanes` neighbours.
+template <class Fold, class Read> __device__ inline Fold fold_row(int count, Read score, int lanes = WARP) {
+  Fold fold = Fold::none();
+  for (int i = threadIdx.x & (lanes - 1); i < count; i += lanes) {
+    const Score candidate[1] = {score(i)};
+    fold.absorb(candidate, i);
+  }
+  return across_lanes(fold, lanes);
+}
+
+// What a rebase takes off running scores whose best is this.
+__device__ inline Score shift_for(Best best) { return isfinite(best.top) ? best.top : 0; }
+
+// A sequence's score, from all its shifts and what was left at its end.
+__device__ inline double final_score(double total, Score rest) {
+  return undefined(rest) ? not_a_number<double>() : total + rest;
+}

@@ -1,0 +1,131 @@
+// A whole sweep of up to 128 tags in one launch, backtrace included, with the transitions in registers.
+//
+// A team of TEAM threads walks one sequence; small teams share a warp, which is then the whole block. Each tag has
+// one thread, or two that take turns at chunks of the tags before it. Running scores pass through shared memory, at
+// one barrier a step. Back-pointers go to global memory, and come back a window of rows at a time for the backtrace.
+//
+// Macros: TAGS (a multiple of 4, at least `tags`), TEAM (below 32, a power of two; else 2 * TAGS), and those of
+// crf_sweep.cuh.
+#include "crf_sweep.cuh"
+
+constexpr int THREADS = TEAM < WARP ? WARP : TEAM, TEAMS = THREADS / TEAM;
+constexpr int PARTS = TEAM / TAGS;
+constexpr int CHUNK = TAGS % 8 ? 4 : 8, CHUNKS = TAGS / PARTS / CHUNK;
+constexpr int AHEAD = BEST_PATH && TAGS <= 64 ? 4 : 1;  // emissions in flight: short steps cannot hide a load
+constexpr int WINDOW = 64;                              // rows
+
+using Chunk = Scores<CHUNK>;
+using Word = Pack<unsigned, 4>;
+using Window = Word[WINDOW * TAGS / sizeof(Word) + 1];
+
+// The fold of `before + column` over all tags. `before` starts at this thread's first chunk.
+template <class Kind> __device__ inline Kind fold_column(const Chunk* before, const Chunk (&column)[CHUNKS], int part) {
+  Kind fold = Kind::none();
+#pragma unroll
+  for (int c = 0; c < CHUNKS; ++c) absorb_moves(fold, Chunk(before[c * PARTS]), column[c], c * PARTS * CHUNK);
+  if constexpr (SAME<Kind, Best>) fold.from += part * CHUNK;
+  return across_lanes(fold, PARTS);
+}
+
+// Follows the back-pointers from tag `at` of the last row, or writes -1 throughout if that is `at`.
+__device__ inline void trace_back(const Pointer* pointers, int tags, Span span, Index longest, int at, Window& window,
+                                  int* paths) {
+  const int member = threadIdx.x % TEAM;
+  for (Index step = (longest + WINDOW - 1) / WINDOW * WINDOW - WINDOW; step >= 0; step -= WINDOW) {
+    const int rows = max(min(span.length - step, Index(WINDOW)), Index(0));
+    const Index first = (span.first + step) * tags;
+    const int lead = first % sizeof(Word), words = rows ? (lead + rows * tags + sizeof(Word) - 1) / sizeof(Word) : 0;
+    for (int w = member; w < words; w += TEAM) window[w] = reinterpret_cast<const Word*>(pointers + first - lead)[w];
+    __syncthreads();
+    const Pointer* came_from = reinterpret_cast<const Pointer*>(window) + lead;
+    int* const path = paths + span.first + step;
+    if (at < 0) {
+      for (int row = member; row < rows; row += TEAM) path[row] = -1;
+    } else if (member == 0) {
+      for (int row = rows - 1; row >= 0; --row) path[row] = at, at = came_from[row * tags + at];
+    }
+    __syncthreads();
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+crf_resident(const Emission* __restrict__ emissions, const Index* __restrict__ schedule, Index sequences, Index tags,
+             const Score* __restrict__ transitions, const Score* __restrict__ start, const Score* __restrict__ end,
+             Result* scores, int* paths, Pointer* pointers, Score* messages, Index reversed) {
+  __shared__ Scores<TEAM / PARTS> running[2][TEAMS];
+  __shared__ Window windows[TEAMS];
+  const Batch batch{emissions, schedule, sequences, int(tags), transitions, start, end, !BEST_PATH && reversed};
+  const Trail trail{pointers, messages, batch.tags, batch.reversed};
+  const int team = threadIdx.x / TEAM, member = threadIdx.x % TEAM, seat = member / PARTS, part = member % PARTS;
+  const int tag = min(seat, batch.tags - 1);  // spare threads shadow the last tag, and publish -inf
+  const bool owner = seat == tag && part == 0;
+
+  const Score entry = batch.entry(tag), exit = batch.exit(tag);
+  const Chunk stay[CHUNKS] = {};
+  Chunk column[CHUNKS];
+  int chain_undefined = undefined(entry) || undefined(exit);
+#pragma unroll
+  for (int i = 0; i < CHUNKS * CHUNK; ++i) {
+    const int from = (i / CHUNK * PARTS + part) * CHUNK + i % CHUNK;
+    const Score move = column[i / CHUNK].at[i % CHUNK] = batch.move(min(from, batch.tags - 1), tag);
+    chain_undefined |= undefined(move);
+  }
+  chain_undefined = __syncthreads_or(chain_undefined);
+
+  // The two buffers alternate, so that nobody overwrites what a slower thread still reads.
+  int turn = 0;
+  const auto publish = [&](Score score) {
+    turn ^= 1;
+    if (part == 0) running[turn][team].at[seat] = owner ? score : forbidden();
+    __syncthreads();
+    return reinterpret_cast<const Chunk*>(&running[turn][team]) + part;
+  };
+
+  for (Index place = Index(blockIdx.x) * TEAMS; place < sequences; place += Index(gridDim.x) * TEAMS) {
+    const Span span = batch.span(place + team);
+    const Index longest = TEAMS == 1 ? span.length : batch.span(place).length, stride = batch.direction() * tags;
+    Index row = batch.origin(span);
+    const Emission* next = emissions + row * tags + tag;
+    const Score first = span.length ? widened(*next) : 0;
+    Emission ahead[AHEAD] = {};
+#pragma unroll
+    for (int k = 0; k < AHEAD; ++k)
+      if (next += stride; k + 1 < span.length) ahead[k] = *next;
+
+    bool spoilt = chain_undefined || undefined(first);
+    Score mine = first + entry;
+    double total = 0;
+    if (owner && span.length) trail.note(row, tag, entry, 0), trail.note_shift(row, 0);
+    const Chunk* before = publish(mine);
+
+    for (Index steps = 1; steps < longest; steps += AHEAD) {
+#pragma unroll
+      for (int k = 0; k < AHEAD; ++k) {
+        const Index step = steps + k, left = span.length - step;
+        if (step >= longest) break;
+        const bool walking = TEAMS == 1 || left > 0;
+        row += batch.direction();
+        if (step % REBASE_ROWS == 0) {
+          const Score shift = shift_for(fold_column<Best>(before, stay, part));
+          if (walking) mine -= shift, total += shift;
+          if (walking && member == 0) trail.note_shift(row, shift);
+          before = publish(mine);
+        }
+        const Fold incoming = fold_column<Fold>(before, column, part);
+        const Score arrived = incoming.value(), emitted = widened(ahead[k]);
+        if (walking) mine = arrived + emitted, spoilt |= undefined(emitted);
+        if (next += stride; left > AHEAD) ahead[k] = *next;
+        if (walking && owner) trail.note(row, tag, arrived, source_of(incoming));
+        before = publish(mine);
+      }
+    }
+
+    // An infinite score wins either fold, which is how one thread's NaN reaches the result.
+    before = publish(spoilt || undefined(mine) ? infinity<Score>() : mine + exit);
+    const Fold last = fold_column<Fold>(before, stay, part);
+    const Result score = span.length ? final_score(total, last.value()) : 0;
+    if (member == 0 && span.sequence >= 0 && scores) scores[span.sequence] = score;
+    const int last_tag = isfinite(score) ? source_of(last) : -1;
+    if (BEST_PATH) trace_back(pointers, batch.tags, span, longest, last_tag, windows[team], paths);
+  }
+}

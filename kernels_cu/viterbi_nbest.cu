@@ -1,0 +1,105 @@
+// The n best paths of each sequence, backtraces included, in one launch.
+//
+// A block walks one sequence at a time. Each tag keeps a sorted list of its n best scores; entry `tag * n + rank` is a
+// state. A warp makes one tag's next list by merging the lists before it: its lanes share those out, and meet once for
+// each entry. `lists` is (blocks, 2, tags * n), and `pointers` is (rows, tags * n).
+//
+// Macros: POINTER (holds a state), REBASE_ROWS, and those of crf.cuh.
+#include "crf.cuh"
+
+using Pointer = POINTER;
+
+// Calls `take(rank, best)`, in every lane, for the n best of `before[state] + move(state / n)`.
+template <class Move, class Take>
+__device__ inline void merge_lists(const Score* before, int tags, int n, Move move, Take take) {
+  // The best in this lane's lists that ranks behind `last`, when `taken` entries in all have gone.
+  const auto next_after = [&](Best last, int taken) {
+    Best next = Best::none();
+    for (int from = threadIdx.x % WARP; from < tags; from += WARP) {
+      const Score added = move(from);
+      int low = from * n, high = low + taken;
+      while (low < high) {
+        const int middle = (low + high) / 2;
+        const Score score = before[middle] + added;
+        if (score > last.top || (score == last.top && middle <= last.from)) low = middle + 1;
+        else high = middle;
+      }
+      next.merge({before[low] + added, low});
+    }
+    return next;
+  };
+  Best head = next_after(Best::none(), 0);
+  for (int rank = 0; rank < n; ++rank) {
+    const Best best = across_lanes(head);
+    take(rank, best);
+    if (best.from == head.from && rank + 1 < n) head = next_after(best, rank + 1);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(512)
+viterbi_nbest(const Emission* __restrict__ emissions, const Index* __restrict__ schedule, Index sequences, Index tags,
+              const Score* __restrict__ transitions, const Score* __restrict__ start, const Score* __restrict__ end,
+              Index paths_each, Score* scores, int* paths, Pointer* pointers, Score* lists) {
+  const Batch batch{emissions, schedule, sequences, int(tags), transitions, start, end, false};
+  const int n = paths_each, states = tags * n, lane = threadIdx.x % WARP;
+  Score *before = lists + Index(blockIdx.x) * 2 * states, *after = before + states;
+  const auto publish = [&] {
+    __syncthreads();
+    Score* const old = before;
+    before = after, after = old;
+  };
+
+  bool chain_undefined = false;
+  for (Index i = threadIdx.x; i < tags * tags; i += blockDim.x)
+    chain_undefined |= undefined(transitions[i]) || (i < tags && (undefined(batch.entry(i)) || undefined(batch.exit(i))));
+
+  for (Index place = blockIdx.x; place < sequences; place += gridDim.x) {
+    const Span span = batch.span(place);
+    Score* const results = scores + span.sequence * n;
+    if (!span.length) {
+      for (int rank = threadIdx.x; rank < n; rank += blockDim.x) results[rank] = rank ? forbidden() : 0;
+      continue;
+    }
+    bool spoilt = chain_undefined;
+    for (int state = threadIdx.x; state < states; state += blockDim.x) {
+      const Score emitted = batch.emission(span.first, state / n);
+      spoilt |= undefined(emitted);
+      after[state] = state % n ? forbidden() : emitted + batch.entry(state / n);
+    }
+    publish();
+
+    double total = 0;
+    const Index last_row = span.first + span.length - 1;
+    for (Index row = span.first + 1; row <= last_row; ++row) {
+      if ((row - span.first) % REBASE_ROWS == 0) {
+        const Score shift = shift_for(fold_row<Best>(tags, [&](int tag) { return before[tag * n]; }));
+        for (int state = threadIdx.x; state < states; state += blockDim.x) after[state] = before[state] - shift;
+        total += shift;
+        publish();
+      }
+      for (int tag = threadIdx.x / WARP; tag < tags; tag += blockDim.x / WARP) {
+        const Score emitted = batch.emission(row, tag);
+        spoilt |= undefined(emitted);
+        merge_lists(before, tags, n, [&](int from) { return batch.move(from, tag); }, [&](int rank, Best best) {
+          if (lane == 0) after[tag * n + rank] = best.top + emitted, pointers[row * states + tag * n + rank] = best.from;
+        });
+      }
+      publish();
+    }
+
+    // One warp ranks the endings, and each of its lanes follows its share of them back.
+    spoilt = __syncthreads_or(spoilt);
+    if (threadIdx.x >= WARP) continue;
+    merge_lists(before, tags, n, [&](int tag) { return batch.exit(tag); }, [&](int rank, Best best) {
+      const Score score = final_score(total, spoilt ? infinity<Score>() : best.top);
+      if (rank % WARP == lane) results[rank] = score, paths[last_row * n + rank] = isfinite(score) ? best.from : -1;
+    });
+    for (int rank = lane; rank < n; rank += WARP) {
+      int state = paths[last_row * n + rank];
+      for (Index row = last_row; row >= span.first; --row) {
+        paths[row * n + rank] = state < 0 ? -1 : state / n;
+        if (state >= 0 && row > span.first) state = pointers[row * states + state];
+      }
+    }
+  }
+}
