@@ -28,7 +28,7 @@ GOALS = [
 
 def run(bench: Bench) -> None:
     dtypes = ("float16", "float32") if bench.on_gpu else ("float32",)
-    sizes = (64,) if bench.quick else (64, 128, 256, 512, 1024) if bench.on_gpu else (64, 128, 256)
+    sizes = (64,) if bench.quick else (64, 128, 256, 512, 1024) if bench.on_gpu else (64, 128)
     batches = bench.workloads()
     for hidden, dtype, workload in itertools.product(sizes, dtypes, batches):
         _compare(bench, "GRU", workload, batches[workload], hidden, dtype)

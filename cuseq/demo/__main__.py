@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TextIO
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from cuseq.demo._words import Words
 
 SAMPLE = """\
 我爱北京天安门
-小王昨天从上海坐高铁去了杭州。
-句子有长有短，把它们首尾相接，就不用再补齐了。
-下雨了。
-清华大学的学生在图书馆里读了一下午的书，晚上又一起去操场跑步。
+小王昨天从上海坐高铁去了杭州
+明天会下雨吗
+清华大学的学生在图书馆里读了一下午的书
+李老师每天早上七点到公园跑步，然后骑自行车去学校上课
 """
 # The characters in a batch; each takes about 6 KB while it is tagged.
 _CPU_BATCH, _GPU_BATCH = 1 << 14, 1 << 16
@@ -52,7 +52,7 @@ def main(argv: list[str] | None = None) -> int:
     return 0
 
 
-def _open_text(file: str | None, encoding: str) -> io.TextIOWrapper:
+def _open_text(file: str | None, encoding: str) -> TextIO:
     if file is None:
         return io.TextIOWrapper(io.BytesIO(SAMPLE.encode()), "utf-8")
     try:
@@ -61,7 +61,7 @@ def _open_text(file: str | None, encoding: str) -> io.TextIOWrapper:
         raise ValueError(f"there is no text encoding called {encoding!r}; try utf-8, gb18030 or big5") from None
 
 
-def _tag(stream: io.TextIOWrapper, folder: Path | None, asked: str | None) -> Summary:
+def _tag(stream: TextIO, folder: Path | None, asked: str | None) -> Summary:
     device, remark = _choose_device(asked)
     model = read_model(folder)
     tagger, words, summary = Tagger(model, device), Words(model.tag_names), Summary(device + remark)
@@ -78,7 +78,7 @@ def _tag(stream: io.TextIOWrapper, folder: Path | None, asked: str | None) -> Su
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")
     show_progress = sys.stderr.isatty() and not stream.isatty()
-    for part in _with_progress(tagged(), stream.buffer) if show_progress else tagged():
+    for part in _with_progress(tagged(), stream) if show_progress else tagged():
         print(part, end="", flush=True)
     return summary
 
@@ -93,11 +93,11 @@ def _choose_device(asked: str | None) -> tuple[str, str]:
         return "cpu", f" ({error})"
 
 
-def _with_progress(parts: Iterator[str], source: BinaryIO) -> Iterator[str]:
+def _with_progress(parts: Iterator[str], stream: TextIO) -> Iterator[str]:
     """Passes the parts on, with the bar out of the way while each is printed."""
     from tqdm import tqdm
 
-    size = None
+    source, size = stream.buffer, None
     if source.seekable():
         start, size = source.tell(), source.seek(0, os.SEEK_END)
         source.seek(start)

@@ -42,7 +42,7 @@ class Tagger:
         return Ragged.from_lengths(self._id_of_code_point[code_points("".join(texts))], list(map(len, texts)))
 
     def emissions(self, ids: Ragged) -> Ragged:
-        states, _ = self._gru(ids.with_values(cuseq.gather_rows(self._embedding, ids.values)))
+        states, _ = self._gru(cuseq.gather_rows(self._embedding, ids))
         return states @ self._output_weight + self._output_bias
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.int32]:

@@ -68,7 +68,7 @@ def test_on_a_gpu_it_names_the_one_launch_kernels(gpu, run, monkeypatch):
     status, out, err = run(f"{LINE}\n\n北京\n", "--device", gpu.name)
     assert (status, out) == (0, f"{TAGGED}\n\n北京/LOC\n")
     assert f"device: {gpu.name}\n" in err
-    assert "gru_solo" in err and "viterbi" in err and "gru_cell" not in err
+    assert "kernels: gru_solo, crf_resident\n" in err
     assert "padding avoided: 12 rows, 57%" in err
 
 

@@ -40,6 +40,12 @@ def test_tags_and_emissions_equal_paddles(device, model, golden, sentences):
     assert_allclose(emissions, golden["first_emissions"][: len(emissions)], atol=2e-4)
 
 
+@pytest.mark.slow
+def test_all_tags_equal_paddles_in_the_emulator(emulated, model, golden, sentences):
+    emulated.emulator.orders = (2,)
+    assert_array_equal(Tagger(model, emulated.name)(sentences), golden["tags"])
+
+
 def test_a_long_line_in_pieces_is_tagged_as_it_would_be_whole(model, sentences):
     tagger, line = Tagger(model, "cpu"), "".join(sentences)[: 3 * _text.LONGEST_PIECE + 500]
     batch = list(_text.pieces(io.StringIO(line)))
