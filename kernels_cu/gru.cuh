@@ -61,7 +61,7 @@ struct Inputs { REAL projected[3], recurrent[3], previous, arriving; };
 struct Cell {
   int direction, unit;
   bool real;    // not one of the units that pad H to a bucket
-  bool writes;  // where several threads follow one unit, one of them does
+  bool writes;  // where several threads follow one unit, only one's results count
   Sum bias[3], inner_bias;  // the last is the part that the reset gate scales
   Index row;
   Sum state;  // backward, its gradient
@@ -96,15 +96,16 @@ struct Cell {
   __device__ void prefetch_ahead(const Layer& layer) const {
     const Index later = layer.descends(direction) ? row - ROWS_AHEAD : row + ROWS_AHEAD;
     Inputs unused;
-    if (later >= 0 && later < layer.rows) each_input(layer, later, unused, [](REAL&, const REAL* p) { prefetch(p); });
+    if ((unsigned long long)later < layer.rows) each_input(layer, later, unused, [](REAL&, const REAL* p) { prefetch(p); });
   }
 
+  // The row's input is added last, so that it may still be on its way while the product runs.
   __device__ Sum gate_value(const Inputs& in, int gate, Sum product) const {
-    return sigmoid(Sum(in.projected[gate]) + bias[gate] + product);
+    return sigmoid(product + bias[gate] + Sum(in.projected[gate]));
   }
 
   __device__ Sum candidate_value(const Inputs& in, Sum reset, Sum product) const {
-    return activate(Sum(in.projected[2]) + bias[2] + (RESET_AFTER ? reset * (product + inner_bias) : product));
+    return activate((RESET_AFTER ? reset * (product + inner_bias) : product) + bias[2] + Sum(in.projected[2]));
   }
 
 #if !BACKWARD
@@ -165,10 +166,10 @@ struct Cell {
   }
 
   __device__ Index at_state(const Layer& layer, Index of_row) const {
-    return of_row * (layer.directions * layer.hidden) + (direction * layer.hidden + unit);
+    return of_row * unsigned(layer.directions * layer.hidden) + (direction * layer.hidden + unit);
   }
   __device__ Index at_gate(const Layer& layer, Index of_row, int gate) const {
-    return of_row * (layer.directions * 3 * layer.hidden) + (direction * 3 * layer.hidden + unit) + gate * layer.hidden;
+    return of_row * unsigned(layer.directions * 3 * layer.hidden) + (direction * 3 * layer.hidden + unit) + gate * layer.hidden;
   }
   __device__ Index at_sequence(const Layer& layer, Index sequence) const {
     return (direction * layer.sequences + sequence) * layer.hidden + unit;
@@ -188,7 +189,6 @@ __device__ __forceinline__ void advance(const Layer& layer, Cell (&cells)[CELLS]
       if (running[c]) work(cells[c], in[c], values[c]);
   };
   each_running([&](Cell& cell, Inputs& own, auto&) { own = cell.load(layer), cell.prefetch_ahead(layer); });
-  if (BACKWARD) __syncwarp();  // `begin` overwrites what other lanes of the same unit are loading
   each_running([&](Cell& cell, Inputs& own, auto& mine) { cell.begin(layer, own, mine); });
   product(Stage<0>{}, values);
   if constexpr (!RESET_AFTER) {

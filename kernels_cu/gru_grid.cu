@@ -80,16 +80,15 @@ struct Products {
 
   // This warp's group and range, for up to WIDTH of the `octets` that begin at `operands`.
   template <class S> __device__ void multiply(const REAL* operands, int octets, int first_column) const {
-    const int warp = threadIdx.x / WARP, line = threadIdx.x % WARP / LANE_PIECES, piece = threadIdx.x % LANE_PIECES;
-    const int group = warp % GROUPS, pieces = padded / PIECE;
+    const int warp = threadIdx.x / WARP, group = warp % GROUPS, pieces = padded / PIECE;
     if (first_unit + group * GROUP >= padded) return;
-    const Piece* own_weights = weights + (group * GROUP + line) * unit_pitch;
-    const Piece* own_operands = reinterpret_cast<const Piece*>(operands) + line * OPERANDS * pieces;
+    const Piece* own_weights = weights + (group * GROUP + line_of_lane()) * unit_pitch + piece_of_lane();
+    const Piece* own_operands = reinterpret_cast<const Piece*>(operands) + line_of_lane() * OPERANDS * pieces + piece_of_lane();
 
-    TileProduct sums[RESULTS][WIDTH] = {};
+    TileProduct sums[RESULTS] = {};
     constexpr int STRIDE = RANGES * LANE_PIECES;
 #pragma unroll 1
-    for (int base = warp / GROUPS * LANE_PIECES + piece; base < pieces; base += DEPTH * STRIDE) {
+    for (int base = warp / GROUPS * LANE_PIECES; base < pieces; base += DEPTH * STRIDE) {
       Piece fetched[DEPTH][OPERANDS][WIDTH] = {};
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d)
@@ -102,31 +101,20 @@ struct Products {
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d) {
         if (base + d * STRIDE >= pieces) break;
-        Operand spread[WIDTH];
+        Operand spread;
 #pragma unroll
         for (int gate = S::FIRST; gate < S::END; ++gate) {
           const Piece* at = own_weights + Index(gate) * gate_pitch + base + d * STRIDE;
-          const Piece upper = at[0], lower = at[GROUP / 2 * unit_pitch];
-#pragma unroll
-          for (int o = 0; o < WIDTH; ++o) {
-            if (BACKWARD || gate == S::FIRST) spread[o] = Operand(fetched[d][operand_of(gate)][o]);
-            sums[result_of(gate)][o].add(upper, lower, spread[o]);
-          }
+          if (BACKWARD || gate == S::FIRST) spread = Operand(fetched[d][operand_of(gate)]);
+          sums[result_of(gate)].add({at[0], at[GROUP / 2 * unit_pitch]}, spread);
         }
       }
     }
 
-    auto& own_partials = (*dynamic_shared<Partials>())[warp];
+    auto& partials = (*dynamic_shared<Partials>())[warp];
 #pragma unroll
     for (int result = result_of(S::FIRST); result <= result_of(S::END - 1); ++result)
-#pragma unroll
-      for (int o = 0; o < WIDTH; ++o) {
-        Sum totals[4];
-        sums[result][o].finish(totals);
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-          own_partials[result][first_column + o * OCTET + 2 * piece + i % 2][line + i / 2 * (GROUP / 2)] = totals[i];
-      }
+      sums[result].finish([&](int vector, int unit, Sum sum) { partials[result][first_column + vector][unit] = sum; });
   }
 };
 

@@ -15,7 +15,7 @@ using Quad = Pack<float, 4>;
 
 // Where every unit's operands meet. Two sides take turns, so that one barrier a product is enough.
 struct Board {
-  Quad operands[2][OPERANDS][HIDDEN / 4];
+  alignas(Quad) float operands[2][OPERANDS][HIDDEN];
   unsigned long long arrived[2];
 };
 
@@ -25,7 +25,7 @@ template <class S> __device__ void share_operands(Board& board, unsigned turn, i
 #if CLUSTER == 1
 #pragma unroll
   for (int operand = FIRST; operand <= LAST; ++operand)
-    if (threadIdx.x % SLICES == 0) side[operand][unit / 4].at[unit % 4] = values[operand];
+    if (threadIdx.x % SLICES == 0) side[operand][unit] = values[operand];
   __syncthreads();
 #else
   // The threads of four units gather their values, and the first few send them to one block each.
@@ -35,7 +35,7 @@ template <class S> __device__ void share_operands(Board& board, unsigned turn, i
     unsigned quad[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) quad[i] = __shfl_sync(ALL_LANES, __float_as_uint(values[operand]), i * SLICES, 4 * SLICES);
-    if (rank < CLUSTER) send(&side[operand][unit / 4], &board.arrived[turn % 2], rank, quad);
+    if (rank < CLUSTER) send(&side[operand][unit / 4 * 4], &board.arrived[turn % 2], rank, quad);
   }
   if (threadIdx.x == 0) expect(&board.arrived[turn % 2], (LAST - FIRST + 1) * HIDDEN * sizeof(float));
   await(&board.arrived[turn % 2], turn / 2 % 2);
@@ -43,13 +43,13 @@ template <class S> __device__ void share_operands(Board& board, unsigned turn, i
 }
 
 template <class S>
-__device__ void multiply(const Quad (&weights)[3][QUADS], const Quad (&operands)[OPERANDS][HIDDEN / 4], float (&values)[3]) {
+__device__ void multiply(const Quad (&weights)[3][QUADS], const float (&operands)[OPERANDS][HIDDEN], float (&values)[3]) {
   float parts[3][2] = {};  // two chains a gate keep the multipliers busy
 #pragma unroll
   for (int q = 0; q < QUADS; ++q)
 #pragma unroll
     for (int gate = S::FIRST; gate < S::END; ++gate) {
-      const Quad operand = operands[operand_of(gate)][q * SLICES + threadIdx.x % SLICES];
+      const Quad operand = reinterpret_cast<const Quad*>(operands[operand_of(gate)])[q * SLICES + threadIdx.x % SLICES];
 #pragma unroll
       for (int i = 0; i < 4; ++i) parts[gate][i % 2] += weights[gate][q].at[i] * operand.at[i];
     }

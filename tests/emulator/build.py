@@ -12,7 +12,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache" / "emulator"
 FLAGS = ["-std=c++17", "-fPIC", "-shared", "-fno-strict-aliasing", "-ffp-contract=off", "-Wl,-Bsymbolic", f"-I{HERE}"]
-KERNEL_FLAGS = ["-O1", "-fsanitize=alignment,bounds,null", "-fno-sanitize-recover=all"]
+# Without -fno-gnu-unique, a `__shared__` array in a template would be one object for all libraries.
+KERNEL_FLAGS = ["-O1", "-fno-gnu-unique", "-fsanitize=alignment,bounds,null", "-fno-sanitize-recover=all"]
 if platform.machine() == "x86_64":
     KERNEL_FLAGS += ["-mf16c", "-mfma"]
 if "libasan" in os.environ.get("LD_PRELOAD", ""):

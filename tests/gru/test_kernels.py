@@ -1,5 +1,6 @@
 """Every time loop, forward and backward, against float64 loops."""
 
+import itertools
 import logging
 
 import ml_dtypes
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cuseq
 from cuseq._ops import gru as ops
 from cuseq._ops.gru import per_step, time_loops
-from tests.emulator import AMPERE, HOPPER, TURING, nvrtc
+from tests.emulator import AMPERE, HOPPER, TURING, Card, nvrtc
 from tests.emulator.faults import assert_noticed
 from tests.gru import reference
 
@@ -161,9 +162,10 @@ def test_float32_holds_beyond_the_range_of_float16(device, card, hidden, scale):
     assert_close(states, reference.gru(case, [1, 1])[0], np.float32)
 
 
-def launch_dry(emulated, card, hidden, dtype, lengths=FEW, **options):
+def launch_dry(emulated, card, hidden, dtype, **options):
     emulated.emulator.card, emulated.emulator.dry = card, True
-    cuseq.gru_gradients(**emulated.put(reference.random_case(lengths, hidden, dtype)), lengths=lengths, **options)
+    x, w_hh = np.zeros((sum(FEW), 3 * hidden), dtype), np.zeros((3 * hidden, hidden), dtype)
+    cuseq.gru_gradients(*emulated.put([x, None, w_hh]), lengths=FEW, **options)
 
 
 @pytest.mark.parametrize(("card", "hidden"), [(TURING, 128), (HOPPER, 256)])
@@ -173,32 +175,57 @@ def test_the_main_kernels_compile_without_spills(emulated, card, hidden):
     assert [needs.spilled_bytes for (function, _), needs in found.items() if function == "gru_solo"] == [0, 0]
 
 
-SOLO, CLUSTER, GRID = (TURING, 20, np.float32, FEW), (HOPPER, 256, np.float32, [4, 1]), (AMPERE, 20, np.float64, MANY)
+SOLO, CLUSTER, GRID = (
+    (TURING, 20, np.float32, FEW),
+    (HOPPER, 256, np.float32, [4, 1]),
+    (AMPERE, 20, np.float64, [2] * 60),
+)
 
 
 @pytest.mark.parametrize(
-    ("shape", "old", "new", "occurrence"),
+    ("shape", "old", "new"),
     [
-        (SOLO, "values[operand];\n  __syncthreads();", "values[operand];", 0),
-        (SOLO, "if (BACKWARD) __syncwarp();", "", 0),
-        (SOLO, "board.operands[turn++ % 2]", "board.operands[turn % 2]", 0),
-        (SOLO, "offsets[sequence] - 1", "offsets[sequence + 1] - 1", 0),
-        (CLUSTER, "await(&board.arrived[turn % 2], turn / 2 % 2);", "", 0),
-        (CLUSTER, "\n  cluster_sync();\n", "\n", 0),
-        (CLUSTER, "i * SLICES, 4 * SLICES", "i, 4 * SLICES", 0),
-        (GRID, "barrier.sync();", "", 0),
-        (GRID, "if (round > 0) __syncthreads();", "", 0),
-        (GRID, "column);\n      __syncthreads();", "column);", 0),
-        (GRID, "2 * piece + i % 2", "2 * piece", 0),
-        ((AMPERE, 130, np.float32, [3]), "await_count(counter, target);", "", 0),
-        ((AMPERE, 130, np.float32, [3]), "Index(turn++ % 2)", "Index(0)", 0),
+        (SOLO, "values[operand];\n  __syncthreads();", "values[operand];"),
+        (SOLO, "board.operands[turn++ % 2]", "board.operands[turn % 2]"),
+        (SOLO, "offsets[sequence] - 1", "offsets[sequence + 1] - 1"),
+        (CLUSTER, "await(&board.arrived[turn % 2], turn / 2 % 2);", ""),
+        (CLUSTER, "\n  cluster_sync();\n", "\n"),
+        (CLUSTER, "i * SLICES, 4 * SLICES", "i, 4 * SLICES"),
+        (GRID, "barrier.sync();", ""),
+        (GRID, "if (round > 0) __syncthreads();", ""),
+        (GRID, "column);\n      __syncthreads();", "column);"),
+        (GRID, "2 * piece_of_lane() + i,", "2 * piece_of_lane(),"),
+        ((AMPERE, 130, np.float32, [3]), "await_count(counter, target);", ""),
+        ((AMPERE, 130, np.float32, [3]), "Index(turn++ % 2)", "Index(0)"),
     ],
 )
-def test_a_planted_fault_is_noticed(emulated, shape, old, new, occurrence):
+def test_a_planted_fault_is_noticed(emulated, shape, old, new):
     emulated.emulator.card, hidden, dtype, lengths = shape
-    assert_noticed(emulated.emulator, lambda: check_layer(emulated, lengths, hidden, dtype), old, new, occurrence)
+    assert_noticed(emulated.emulator, lambda: check_layer(emulated, lengths, hidden, dtype), old, new)
 
 
 def test_a_planted_fault_in_the_cell_is_noticed(emulated, plain):
     check = lambda: check_layer(emulated, FEW, 7, np.float64)  # noqa: E731
     assert_noticed(emulated.emulator, check, "next_row + place", "next_row")
+
+
+CARDS = {
+    "T4": TURING._replace(processors=40),
+    "A100": Card(80, 108, 163 << 10),
+    "H100": HOPPER._replace(processors=132),
+    "RTX 5060": Card(120, 30, 99 << 10),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("card", CARDS)
+def test_every_launch_shape_compiles(emulated, card, dtype):
+    for reset_after, hidden in itertools.product(
+        (True, False), (32, 64, 96, 128, 192, 256, 320, 512, 1024, 2048, 3072)
+    ):
+        activation = "relu" if hidden == 96 else "tanh"
+        launch_dry(emulated, CARDS[card], hidden, dtype, reset_after=reset_after, activation=activation)
+    found = nvrtc.check_launches(emulated.emulator)
+    assert {"gru_grid", "gru_previous_each", "gru_gated_each"} <= {function for function, _ in found}
+    print({(f, tuple(s.split("\n")[:8])): n for (f, s), n in found.items() if n.spilled_bytes})
