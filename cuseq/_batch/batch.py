@@ -11,13 +11,13 @@ import numpy as np
 from cuseq._batch import display
 from cuseq._batch.copying import Buffers, buffers_of, copy_fields
 from cuseq._batch.fields import Field, as_field, joined, rows_of, shared_device
-from cuseq._batch.keys import picked
 from cuseq._batch.sparse_ragged import ragged_of
 from cuseq._device import CPU, device_named
 from cuseq._layout.integers import first, integers, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, as_lod, check_rows, check_same_offsets
 from cuseq._layout.selection import join_sequences
 from cuseq._ragged import Ragged
+from cuseq._ragged.locating import EVERYTHING, Found, checked_part, locate, places_in
 
 _ALONE = -1  # the data_id that is never grouped
 
@@ -153,7 +153,7 @@ class Batch:
         """
         if isinstance(key, str):
             return self._field(key) if self._lod is None else ragged_of(self._field(key), self._lod)
-        lod, index = picked(self._lod, len(self), key)
+        index, lod = _located(self._lod, len(self), key)
         return self._with({name: rows_of(field, index) for name, field in self._fields.items()}, lod)
 
     def __len__(self) -> int:
@@ -182,6 +182,19 @@ class Batch:
 
 # Pickles name the public class, so that they outlive this file's place in the package.
 Batch.__module__ = "cuseq"
+
+
+def _located(lod: LoD | None, count: int, key: Any) -> Found:
+    """The rows and offsets of `key` among `count` outermost sequences, or among rows if there is no `lod`."""
+    if isinstance(key, tuple):
+        raise IndexError("a Batch takes one index; to index inside sequences, take a field first")
+    part = checked_part(key)
+    if not isinstance(part, slice):
+        part = places_in(part, count, "rows" if lod is None else "sequences")
+        part = slice(part, part + 1) if isinstance(part, int) else part
+    if lod is None:  # the rows as one sequence
+        return Found(locate(LoD([0, count]), [0, part]).rows, None)
+    return locate(lod, [part, *[EVERYTHING] * len(lod.levels)])
 
 
 def _unwrapped(given: Mapping[str, Any], lod: LoD | None) -> tuple[dict[str, Field], LoD | None]:

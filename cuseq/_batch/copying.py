@@ -41,8 +41,9 @@ def copy_fields(fields: Mapping[str, Field], target: Device, stream: Any, buffer
         in_use.append(buffers[key])
         return moved
 
-    copies = {}
-    for name, field in fields.items():
+    copies = dict(fields)
+    # Strings go last, so that a bad stream is refused before they are written.
+    for name, field in sorted(fields.items(), key=lambda item: stays_on_host(item[1].dtype)):
         arrays = [copy((name, place), array) for place, array in enumerate(arrays_of(field))]
         copies[name] = sparse.from_parts(arrays[0], arrays[1], arrays[2], field) if len(arrays) > 1 else arrays[0]
     return copies

@@ -10,10 +10,10 @@ import numpy as np
 
 from cuseq._batch.copying import copy_fields
 from cuseq._batch.fields import Field, as_field, rows_of
-from cuseq._batch.keys import picked
 from cuseq._device import Array, as_array, common_device, device_named, device_of, sparse
 from cuseq._layout.lod import LoD, check_rows
 from cuseq._ragged import Ragged
+from cuseq._ragged.locating import EVERYTHING, checked_part, locate
 
 
 def ragged_of(field: Field, lod: LoD) -> Ragged:
@@ -41,12 +41,12 @@ class SparseRagged(Ragged):
         return self.with_values(copy_fields({"values": self._values}, device_named(device), stream, None)["values"])
 
     def __getitem__(self, key: Any) -> Any:
-        lod, index = picked(self._lod, len(self), key)
-        assert lod is not None
-        values = rows_of(self._values, index)
-        if isinstance(key, slice) or np.ndim(key):
-            return SparseRagged(values, lod)
-        return values if len(lod.levels) == 1 else SparseRagged(values, LoD(*lod.levels[1:]))
+        parts, axes = key if isinstance(key, tuple) else (key,), len(self._lod.levels) + 1
+        if len(parts) > axes or any(isinstance(part, Ragged) for part in parts):
+            _refuse(self)
+        index, lod = locate(self._lod, [*map(checked_part, parts), *[EVERYTHING] * (axes - len(parts))])
+        values = rows_of(self._values, slice(index, index + 1) if isinstance(index, int | np.integer) else index)
+        return values if lod is None else SparseRagged(values, lod)
 
     def __matmul__(self, weights: Array) -> Any:
         weights = as_array("weights", weights)

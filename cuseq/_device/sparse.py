@@ -42,8 +42,9 @@ def check_movable(name: str, matrix: Matrix, target: Device) -> None:
 
 def slice_rows(matrix: Matrix, rows: slice) -> Matrix:
     """A range of rows that shares the matrix's entries. On a GPU it costs one wait."""
+    start, stop, _ = rows.indices(matrix.shape[0])
     with device_of(matrix.data) as device:
-        indptr = matrix.indptr[rows.start : rows.stop + 1]
+        indptr = matrix.indptr[start : stop + 1]
         ends = device.download(indptr[:: max(len(indptr) - 1, 1)])
         entries = slice(int(ends[0]), int(ends[-1]))
         return from_parts(matrix.data[entries], matrix.indices[entries], indptr - entries.start, matrix)

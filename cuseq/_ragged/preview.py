@@ -17,7 +17,8 @@ _SCALAR_ROWS, _WIDE_ROWS, _FEATURES, _CHARACTERS = 6, 2, 3, 24
 def row_type(values: Array) -> str:
     """Such as "int64", "float32[768]" or "sparse float32[50000]"."""
     shape = f"[{', '.join(map(str, values.shape[1:]))}]" if values.ndim > 1 else ""
-    return f"{'sparse ' * sparse.is_sparse(values)}{values.dtype.name}{shape}"
+    name = {"U": "str", "T": "str", "S": "bytes"}.get(values.dtype.kind, values.dtype.name)  # not "str352"
+    return f"{'sparse ' * sparse.is_sparse(values)}{name}{shape}"
 
 
 def sequence_previews(values: Array, lod: LoD) -> list[str]:

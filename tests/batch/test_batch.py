@@ -85,12 +85,9 @@ def test_a_range_views_every_field_and_restarts_both_levels(device):
     assert np.shares_memory(values(part, "strs"), values(batch, "strs"))
 
 
-@pytest.mark.parametrize(
-    ("key", "error"),
-    [(3, IndexError), ([0, -4], IndexError), ([True], IndexError), ([0.0], TypeError), ((0, 1), TypeError)],
-)
-def test_a_bad_index_raises(numpy, key, error):
-    with pytest.raises(error):
+@pytest.mark.parametrize("key", [3, [0, -4], [True], [0.0], (0, 1)])
+def test_a_bad_index_raises(numpy, key):
+    with pytest.raises(IndexError):
         sample(numpy, NESTED)[key]
 
 
@@ -168,6 +165,8 @@ def test_a_sparse_field_selects_multiplies_and_moves(device):
     assert device.get(x.segment_ids()).tolist() == [0] * 4 + [1] * 5 + [2] * 3
     assert x[[2]].to_device("cpu").values.toarray().tolist() == dense[9:].tolist()
     assert x.to_device("cpu").to_list()[0][1].toarray().tolist() == dense[4:9].tolist()
-    for refused in (x.to_padded, x.to_arrow, lambda: x + 1, lambda: np.exp(x)):
+    assert x[:, :, 1:2].to_device("cpu").values.toarray().tolist() == dense[[1, 5, 10]].tolist()
+    assert x.to_device("cpu")[2, 0, -1].toarray().tolist() == dense[11:].tolist()
+    for refused in (x.sum, x.to_padded, x.to_arrow, lambda: x + 1, lambda: np.exp(x)):
         with pytest.raises(TypeError, match="field is sparse"):
             refused()
