@@ -1,4 +1,4 @@
-// What the kernels of a linear chain share: the batch, and the two ways to fold the paths that enter a tag.
+// What the kernels of a linear chain share: the batch, and the ways to fold the paths that enter a tag.
 //
 // Macros: EMISSION, and SCORE (float or double: the type of the transitions and of the arithmetic).
 #include "common.cuh"
@@ -74,13 +74,27 @@ struct Best {
   }
 };
 
+// The largest candidate, for a rebase.
+struct Peak {
+  Score top;
+
+  __device__ static Peak none() { return {forbidden()}; }
+  __device__ Score shift() const { return isfinite(top) ? top : 0; }
+  __device__ Peak of_lane(int flip) const { return {__shfl_xor_sync(ALL_LANES, top, flip)}; }
+  __device__ void merge(Peak other) { top = fmax(top, other.top); }
+  template <bool EXACT = true, int N> __device__ void absorb(const Score (&candidates)[N], int) {
+    top = fmax(top, Best::among<0, N>(candidates).top);
+  }
+};
+
 // The logarithm of the summed exponentials of the candidates. Each is measured from the largest so far, so that
 // scores may lie any distance apart.
 struct LogSum {
   Score top, sum;
 
   // A finite `top` keeps -inf from being subtracted from itself.
-  __device__ static LogSum none() { return {Score(SAME<Score, float> ? -0x1.fffffep127 : -0x1.fffffffffffffp1023), 0}; }
+  static constexpr Score LOWEST = SAME<Score, float> ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+  __device__ static LogSum none() { return {LOWEST, 0}; }
   __device__ Score value() const { return top + log(sum); }
   __device__ LogSum of_lane(int flip) const {
     return {__shfl_xor_sync(ALL_LANES, top, flip), __shfl_xor_sync(ALL_LANES, sum, flip)};
@@ -127,9 +141,6 @@ template <class Fold, class Read> __device__ inline Fold fold_row(int count, Rea
   }
   return across_lanes(fold, lanes);
 }
-
-// What a rebase takes off running scores whose best is this.
-__device__ inline Score shift_for(Best best) { return isfinite(best.top) ? best.top : 0; }
 
 // A sequence's score, from all its shifts and what was left at its end.
 __device__ inline double final_score(double total, Score rest) {

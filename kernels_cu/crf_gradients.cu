@@ -91,8 +91,8 @@ crf_count(const Emission* __restrict__ emissions, const Score* __restrict__ mess
   double sums[EACH][EACH] = {}, edges[EACH] = {};  // threads of `down` 0 sum the start row, and of 1 the end row
 #pragma unroll
   for (int i = 0; i < EACH * EACH; ++i) {
-    const int from = min(first_from + i / EACH * SIDE + down, last_tag), to = min(first_to + i % EACH * SIDE + along, last_tag);
-    moves[i / EACH][i % EACH] = transitions[from * tags + to];
+    const int from = first_from + i / EACH * SIDE + down, to = first_to + i % EACH * SIDE + along;
+    moves[i / EACH][i % EACH] = transitions[min(from, last_tag) * tags + min(to, last_tag)];
   }
 
   for (Index first_row = share * STAGED; first_row < rows; first_row += shares * STAGED) {

@@ -9,14 +9,17 @@
 #include "crf_sweep.cuh"
 
 constexpr int THREADS = TEAM < WARP ? WARP : TEAM, TEAMS = THREADS / TEAM;
+constexpr int RESIDENT_BLOCKS = SAME<Score, float> ? 512 / THREADS : 1;  // neighbours hide a short sequence's loads
 constexpr int PARTS = TEAM / TAGS;
 constexpr int CHUNK = TAGS % 8 ? 4 : 8, CHUNKS = TAGS / PARTS / CHUNK;
 constexpr int AHEAD = BEST_PATH && TAGS <= 64 ? 4 : 1;  // emissions in flight: short steps cannot hide a load
 constexpr int WINDOW = 64;                              // rows
+static_assert(REBASE_ROWS % AHEAD == 0);
 
 using Chunk = Scores<CHUNK>;
 using Word = Pack<unsigned, 4>;
-using Window = Word[WINDOW * TAGS / sizeof(Word) + 1];
+constexpr int WINDOW_WORDS = WINDOW * TAGS / sizeof(Word) + 1;
+using Window = Word[WINDOW_WORDS];
 
 // The fold of `before + column` over all tags. `before` starts at this thread's first chunk.
 template <class Kind> __device__ inline Kind fold_column(const Chunk* before, const Chunk (&column)[CHUNKS], int part) {
@@ -35,7 +38,10 @@ __device__ inline void trace_back(const Pointer* pointers, int tags, Span span, 
     const int rows = max(min(span.length - step, Index(WINDOW)), Index(0));
     const Index first = (span.first + step) * tags;
     const int lead = first % sizeof(Word), words = rows ? (lead + rows * tags + sizeof(Word) - 1) / sizeof(Word) : 0;
-    for (int w = member; w < words; w += TEAM) window[w] = reinterpret_cast<const Word*>(pointers + first - lead)[w];
+    const Word* const source = reinterpret_cast<const Word*>(pointers + first - lead);
+#pragma unroll
+    for (int w = 0; w < WINDOW_WORDS; w += TEAM)
+      if (w + member < words) window[w + member] = source[w + member];
     __syncthreads();
     const Pointer* came_from = reinterpret_cast<const Pointer*>(window) + lead;
     int* const path = paths + span.first + step;
@@ -48,7 +54,7 @@ __device__ inline void trace_back(const Pointer* pointers, int tags, Span span, 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 crf_resident(const Emission* __restrict__ emissions, const Index* __restrict__ schedule, Index sequences, Index tags,
              const Score* __restrict__ transitions, const Score* __restrict__ start, const Score* __restrict__ end,
              Result* scores, int* paths, Pointer* pointers, Score* messages, Index reversed) {
@@ -84,38 +90,41 @@ crf_resident(const Emission* __restrict__ emissions, const Index* __restrict__ s
   for (Index place = Index(blockIdx.x) * TEAMS; place < sequences; place += Index(gridDim.x) * TEAMS) {
     const Span span = batch.span(place + team);
     const Index longest = TEAMS == 1 ? span.length : batch.span(place).length, stride = batch.direction() * tags;
-    Index row = batch.origin(span);
-    const Emission* next = emissions + row * tags + tag;
+    const Emission* next = emissions + batch.origin(span) * tags + tag;
     const Score first = span.length ? widened(*next) : 0;
-    Emission ahead[AHEAD] = {};
+    Emission ahead[AHEAD] = {};  // by step, modulo AHEAD
 #pragma unroll
-    for (int k = 0; k < AHEAD; ++k)
-      if (next += stride; k + 1 < span.length) ahead[k] = *next;
+    for (int step = 1; step <= AHEAD; ++step)
+      if (next += stride; step < span.length) ahead[step % AHEAD] = *next;
 
     bool spoilt = chain_undefined || undefined(first);
     Score mine = first + entry;
     double total = 0;
-    if (owner && span.length) trail.note(row, tag, entry, 0), trail.note_shift(row, 0);
+    Index cell = trail.cell(batch.origin(span), tag);
+    if (owner && span.length) trail.note(cell, entry, 0);
+    if (member == 0 && span.length) trail.note_shift(cell, 0);
     const Chunk* before = publish(mine);
 
-    for (Index steps = 1; steps < longest; steps += AHEAD) {
+    for (Index steps = 0; steps < longest; steps += AHEAD) {
+      const int block_left = min(longest - steps, Index(AHEAD));
+      const int left = max(min(span.length - steps, Index(2 * AHEAD)), Index(0));
 #pragma unroll
       for (int k = 0; k < AHEAD; ++k) {
-        const Index step = steps + k, left = span.length - step;
-        if (step >= longest) break;
-        const bool walking = TEAMS == 1 || left > 0;
-        row += batch.direction();
-        if (step % REBASE_ROWS == 0) {
-          const Score shift = shift_for(fold_column<Best>(before, stay, part));
+        if (k == 0 && steps == 0) continue;
+        if (k >= block_left) break;
+        const bool walking = TEAMS == 1 || k < left;
+        cell += batch.direction() * trail.pitch();
+        if (k == 0 && steps % REBASE_ROWS == 0) {
+          const Score shift = fold_column<Peak>(before, stay, part).shift();
           if (walking) mine -= shift, total += shift;
-          if (walking && member == 0) trail.note_shift(row, shift);
+          if (walking && member == 0) trail.note_shift(cell, shift);
           before = publish(mine);
         }
         const Fold incoming = fold_column<Fold>(before, column, part);
         const Score arrived = incoming.value(), emitted = widened(ahead[k]);
         if (walking) mine = arrived + emitted, spoilt |= undefined(emitted);
-        if (next += stride; left > AHEAD) ahead[k] = *next;
-        if (walking && owner) trail.note(row, tag, arrived, source_of(incoming));
+        if (next += stride; k + AHEAD < left) ahead[k] = *next;
+        if (walking && owner) trail.note(cell, arrived, source_of(incoming));
         before = publish(mine);
       }
     }

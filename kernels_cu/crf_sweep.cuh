@@ -23,11 +23,13 @@ struct Trail {
   int tags;
   bool reversed;
 
-  __device__ void note(Index row, int tag, Score incoming, int from) const {
-    if (BEST_PATH) pointers[row * tags + tag] = from;
-    else if (messages) messages[row * (tags + !reversed) + tag] = incoming;
+  __device__ Index pitch() const { return tags + (!BEST_PATH && !reversed); }
+  __device__ Index cell(Index row, int tag) const { return row * pitch() + tag; }
+  __device__ void note(Index cell, Score incoming, int from) const {
+    if (BEST_PATH) pointers[cell] = from;
+    else if (messages) messages[cell] = incoming;
   }
-  __device__ void note_shift(Index row, Score shift) const {
-    if (!BEST_PATH && messages && !reversed) messages[row * (tags + 1) + tags] = shift;
+  __device__ void note_shift(Index first_cell, Score shift) const {
+    if (!BEST_PATH && messages && !reversed) messages[first_cell + tags] = shift;
   }
 };

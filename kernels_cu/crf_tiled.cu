@@ -5,7 +5,7 @@
 // each transition for 16 sequences, or thin ones, which spread a few sequences over many blocks. In a tile, a lane has
 // a column or two, and the warps take turns at the tags before them. What is done once a sequence takes a warp each.
 //
-// `scratch` is (pitch + 2 * wave, pitch), where `pitch` is `tags` rounded up to 64. `state` starts as 2 + 3 * wave zeros.
+// `pitch` is `tags` rounded up to 64. `scratch` is (pitch + 2 * wave, pitch), and `state` is 2 + 3 * wave zeros.
 //
 // Macros: those of crf_sweep.cuh.
 #include "crf_sweep.cuh"
@@ -63,21 +63,23 @@ __device__ inline void begin(const Sweep& sweep, int slot, Span span) {
     if (tag < batch.tags) {
       spoilt |= undefined(batch.emission(row, tag));
       score = batch.emission(row, tag) + batch.entry(tag);
-      sweep.trail.note(row, tag, batch.entry(tag), 0);
+      sweep.trail.note(sweep.trail.cell(row, tag), batch.entry(tag), 0);
     }
     sweep.scores_at(0, slot)[tag] = score;
   }
   spoilt = __any_sync(ALL_LANES, spoilt);
   if (threadIdx.x % WARP) return;
   sweep.slots[slot] = {row, span.length, spoilt ? not_a_number<double>() : 0};
-  if (span.length) sweep.trail.note_shift(row, 0);
+  if (span.length) sweep.trail.note_shift(sweep.trail.cell(row, 0), 0);
 }
 
 __device__ inline void rebase(const Sweep& sweep, Index step, int slot) {
   Score* const before = sweep.scores_at(step - 1, slot);
-  const Score shift = shift_for(fold_row<Best>(sweep.batch.tags, [&](int tag) { return before[tag]; }));
+  const Score shift = fold_row<Peak>(sweep.batch.tags, [&](int tag) { return before[tag]; }).shift();
   for (int tag = threadIdx.x % WARP; tag < sweep.batch.tags; tag += WARP) before[tag] -= shift;
-  if (threadIdx.x % WARP == 0) sweep.slots[slot].total += shift, sweep.trail.note_shift(sweep.row_at(step, slot), shift);
+  if (threadIdx.x % WARP) return;
+  sweep.slots[slot].total += shift;
+  sweep.trail.note_shift(sweep.trail.cell(sweep.row_at(step, slot), 0), shift);
 }
 
 // One step of slots `first_slot...` into tags `first_tag...`. Slots from `walking` on have ended.
@@ -95,8 +97,10 @@ __device__ inline void advance_tile(const Sweep& sweep, Workbench& bench, Index 
     if (from >= tags) return;
     next_before = reinterpret_cast<const Quad*>(source + from)[lane % (2 * DEPTH)];
 #pragma unroll
-    for (int i = 0; i < DEPTH * COLUMNS; ++i)
-      next_moves[i / COLUMNS][i % COLUMNS] = sweep.moves_into(first_tag + i % COLUMNS * WARP + lane, from + i / COLUMNS * CHUNK);
+    for (int i = 0; i < DEPTH * COLUMNS; ++i) {
+      const int d = i / COLUMNS, c = i % COLUMNS;
+      next_moves[d][c] = sweep.moves_into(first_tag + c * WARP + lane, from + d * CHUNK);
+    }
   };
   fetch(warp * DEPTH * CHUNK);
 
@@ -165,7 +169,7 @@ __device__ inline void advance_tile(const Sweep& sweep, Workbench& bench, Index 
     if (slot >= walking) continue;
     const Score arrived = merged[r][c].value(), emission = widened(emitted[r][c]);
     sweep.scores_at(step, slot)[tag] = tag < tags ? arrived + emission : forbidden();
-    if (tag < tags) sweep.trail.note(rows[r], tag, arrived, exact[r][c].from);
+    if (tag < tags) sweep.trail.note(sweep.trail.cell(rows[r], tag), arrived, exact[r][c].from);
     if (undefined(emission)) sweep.slots[slot].total = not_a_number<double>();
   }
 }

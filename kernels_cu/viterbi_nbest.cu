@@ -50,8 +50,9 @@ viterbi_nbest(const Emission* __restrict__ emissions, const Index* __restrict__ 
   };
 
   bool chain_undefined = false;
-  for (Index i = threadIdx.x; i < tags * tags; i += blockDim.x)
-    chain_undefined |= undefined(transitions[i]) || (i < tags && (undefined(batch.entry(i)) || undefined(batch.exit(i))));
+  for (Index i = threadIdx.x; i < tags * tags; i += blockDim.x) chain_undefined |= undefined(transitions[i]);
+  for (int tag = threadIdx.x; tag < tags; tag += blockDim.x)
+    chain_undefined |= undefined(batch.entry(tag)) || undefined(batch.exit(tag));
 
   for (Index place = blockIdx.x; place < sequences; place += gridDim.x) {
     const Span span = batch.span(place);
@@ -72,7 +73,7 @@ viterbi_nbest(const Emission* __restrict__ emissions, const Index* __restrict__ 
     const Index last_row = span.first + span.length - 1;
     for (Index row = span.first + 1; row <= last_row; ++row) {
       if ((row - span.first) % REBASE_ROWS == 0) {
-        const Score shift = shift_for(fold_row<Best>(tags, [&](int tag) { return before[tag * n]; }));
+        const Score shift = fold_row<Peak>(tags, [&](int tag) { return before[tag * n]; }).shift();
         for (int state = threadIdx.x; state < states; state += blockDim.x) after[state] = before[state] - shift;
         total += shift;
         publish();
@@ -81,7 +82,8 @@ viterbi_nbest(const Emission* __restrict__ emissions, const Index* __restrict__ 
         const Score emitted = batch.emission(row, tag);
         spoilt |= undefined(emitted);
         merge_lists(before, tags, n, [&](int from) { return batch.move(from, tag); }, [&](int rank, Best best) {
-          if (lane == 0) after[tag * n + rank] = best.top + emitted, pointers[row * states + tag * n + rank] = best.from;
+          const int state = tag * n + rank;
+          if (lane == 0) after[state] = best.top + emitted, pointers[row * states + state] = best.from;
         });
       }
       publish();

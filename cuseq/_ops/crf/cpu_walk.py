@@ -1,6 +1,5 @@
 """How NumPy walks a batch: sequences of like length side by side, in pieces that fit the cache."""
 
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -33,11 +32,16 @@ def groups(lod: LoD, entries_each: int) -> Iterator[Integers]:
 
 
 def stretches(lengths: Integers, width: int) -> list[Stretch]:
-    """Every step but step 0 of a group with these descending lengths."""
-    most = 2 ** min(max(PIECE // (width * len(lengths)), 1), REBASE_ROWS).bit_length() // 2
-    edges = np.unique(np.concatenate([[1], np.arange(most, lengths[0], most), lengths]))
-    running = (-lengths).searchsorted(-edges[:-1]).tolist()
-    return [Stretch(*span, count) for span, count in zip(itertools.pairwise(edges.tolist()), running, strict=True)]
+    """Every step but step 0 of a group with these lengths."""
+    ends, counts = np.unique(lengths, return_counts=True)
+    found, begin, running = [], 1, len(lengths)
+    for end, count in zip(ends.tolist(), counts.tolist(), strict=True):
+        most = 2 ** min(max(PIECE // (width * running), 1), REBASE_ROWS).bit_length() // 2  # divides REBASE_ROWS
+        while begin < end:
+            found.append(Stretch(begin, min((begin // most + 1) * most, end), running))
+            begin = found[-1].end
+        running -= count
+    return found
 
 
 def with_ends(chain: Chain) -> Chain:
