@@ -128,7 +128,8 @@ def html_profile(lengths: Integers) -> str:
 
 
 def _as_code(column: Column) -> Column:
-    return column[0], [f'<code style="background:none;color:inherit">{escape(entry)}</code>' for entry in column[1]]
+    style = "background:none;color:inherit;padding:0;white-space:pre"
+    return column[0], [f'<code style="{style}">{escape(entry)}</code>' for entry in column[1]]
 
 
 def _table(columns: Sequence[Column], count: int) -> str:

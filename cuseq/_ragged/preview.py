@@ -1,5 +1,6 @@
 """A few rows of an array or a CSR matrix as text. Only what is shown leaves a GPU."""
 
+import datetime
 import itertools
 import reprlib
 from typing import Any
@@ -71,4 +72,6 @@ def _spelled(value: Any, shape: tuple[int, ...]) -> str:
         return _bracketed([_spelled(entry, shape[1:]) for entry in value], shape[0])
     if isinstance(value, str):
         return repr(shortened(str(value)))
+    if isinstance(value, datetime.date | datetime.timedelta):
+        return str(value)
     return f"{value:.4g}" if isinstance(value, float | complex) else reprlib.repr(value)
