@@ -85,8 +85,8 @@ def fill_packs(x: Ragged, packs: Ragged, capacity: int, *, fill: Any = 0) -> Pac
         flat = values.reshape(len(packs) * capacity, *values.shape[2:])
         padded = Ragged.from_lengths(flat, np.insert(lengths, ends, spare[spare > 0]))
         owners = rows.gather(device.upload(np.insert(numbers, ends, -1)), padded.segment_ids())
-        ids = (each.reshape(len(packs), capacity) for each in (padded.position_ids(), owners))
-        return PackedRows(values, next(ids), next(ids), padded.cu_seqlens(), padded.max_seqlen())
+        positions, owners = (ids.reshape(len(packs), capacity) for ids in (padded.position_ids(), owners))
+        return PackedRows(values, positions, owners, padded.cu_seqlens(), padded.max_seqlen())
 
 
 class TokenBatchSampler:

@@ -83,8 +83,9 @@ def _sparse_parcel(matrix: Field) -> Parcel:
     data, indices, indptr = sparse.parts(matrix)
     with device_of(data) as device:
         sizes = np.diff(device.download(indptr)).astype(np.int64)
+        entries = slice(int(sizes.sum()))  # the arrays may have room to spare
         # SciPy picks the type of the indices by the matrix's size, so ranks may differ in it.
-        indices = device.contiguous(indices, _index_dtype(matrix.shape[1]))
+        indices = device.contiguous(indices[entries], _index_dtype(matrix.shape[1]))
 
     def rebuild(arrays: list[Array], sizes: Integers) -> Field:
         dtype = _index_dtype(max(matrix.shape[1], len(arrays[0])))
@@ -92,7 +93,8 @@ def _sparse_parcel(matrix: Field) -> Parcel:
             indptr = device.upload(offsets_of(sizes).astype(dtype))
             return sparse.from_parts(arrays[0], device.contiguous(arrays[1], dtype), indptr, matrix)
 
-    return Parcel(f"sparse {matrix.dtype} rows of {matrix.shape[1]} {_where(data)}", [data, indices], sizes, rebuild)
+    kind = f"sparse {matrix.dtype} rows of {matrix.shape[1]} {_where(data)}"
+    return Parcel(kind, [data[entries], indices], sizes, rebuild)
 
 
 def _string_parcel(name: str, strings: Array) -> Parcel:

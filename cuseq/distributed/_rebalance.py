@@ -81,8 +81,8 @@ def rebalance(batch: Any, group: Any = None, *, cost: Any = None) -> tuple[Any, 
     the rows. Samples arrive ordered by their rank and their place there.
 
     Bad input on any rank, or ranks that differ in fields, dtypes, levels, `data_id` or `frame_shape`, raise the same
-    error on all. With NCCL, call `torch.cuda.set_device` first. The call then waits for the GPU twice, and again for
-    each level of nested offsets and each sparse or string field.
+    error on all. With NCCL, call `torch.cuda.set_device` first. A batch on the GPU then costs two waits, and up to
+    two more for each level of offsets and each sparse or string field; one level without `cost` needs no more.
     """
     wire = Wire(group)
     with wire.sharing_errors():

@@ -64,12 +64,6 @@ def test_a_pool_of_more_than_32767_int16_samples(numpy):
     assert_batches(numpy, result, training_batches(trainers, 520, 63, np.int16))
 
 
-def test_batches_that_straddle_the_hosts_pieces(numpy):
-    trainers = [random_samples(300, 1000)]
-    result = process_allgathered_inputs(blocks_of(trainers, np.int16), 300, 1000, 56, 0, 1)
-    assert_batches(numpy, result, training_batches(trainers, 56, 0, np.int16))
-
-
 @pytest.mark.parametrize("need_sort", [False, True])
 @pytest.mark.parametrize("further", [0, 2])
 def test_evaluation_sorts_by_the_last_column(device, need_sort, further):

@@ -7,8 +7,6 @@ from cuseq._device import Array
 from cuseq._layout.integers import Integers
 
 FIELDS, MASK, LABELS = 4, 2, 3
-# Entries of one field to list at a time, so that the temporaries stay in the cache.
-_PIECE = 1 << 17
 
 
 class Collected(NamedTuple):
@@ -25,18 +23,21 @@ class Collected(NamedTuple):
 def collect(source: Array, starts: Integers, width: int, field_stride: int, batch_size: int) -> Collected:
     """The samples whose field `f` starts at `source[starts + f * field_stride]`. There is one at least."""
     fields = sliding_window_view(source, width)[starts + field_stride * np.arange(FIELDS)[:, None]]
-    step = max(_PIECE // width, 1)
-    pieces = [_listed(fields[:, start : start + step], start, batch_size) for start in range(0, len(starts), step)]
-    return Collected(fields, *map(np.concatenate, zip(*pieces, strict=True)))
-
-
-def _listed(fields: Array, first_sample: int, batch_size: int) -> list[Array]:
-    _, samples, width = fields.shape
-    edges = np.arange(samples + 1) * width
-    shifts = (first_sample + np.arange(samples)) % batch_size * width - edges[:-1]
-    lists = []
-    for field in (MASK, LABELS):
-        found = np.flatnonzero(fields[field] != 0)
-        counts = np.diff(found.searchsorted(edges))
-        lists += [counts, found.astype(np.int32) + np.repeat(shifts.astype(np.int32), counts)]
-    return [*lists, fields[LABELS].take(found).astype(np.int32)]
+    token_places = np.empty(np.count_nonzero(fields[MASK]), np.int32)
+    label_places, labels = np.empty((2, np.count_nonzero(fields[LABELS])), np.int32)
+    counts, tokens_done, labels_done = np.empty((2, len(starts)), np.int64), 0, 0
+    row_edges = np.arange(2 * batch_size + 1) * width
+    # A batch at a time, the temporaries stay in the cache and places need no shifting.
+    for start in range(0, len(starts), batch_size):
+        both = fields[MASK:, start : start + batch_size]
+        samples = both.shape[1]
+        # Labels alone are sparse enough for NumPy to choose its branching search, which is slower.
+        found = (both != 0).ravel().nonzero()[0]
+        edges = found.searchsorted(row_edges[: 2 * samples + 1])
+        counts[:, start : start + samples] = (edges[1:] - edges[:-1]).reshape(2, samples)
+        tokens, labelled = found[: edges[samples]], found[edges[samples] :] - samples * width
+        token_places[tokens_done : tokens_done + len(tokens)] = tokens
+        label_places[labels_done : labels_done + len(labelled)] = labelled
+        labels[labels_done : labels_done + len(labelled)] = both[1].take(labelled)
+        tokens_done, labels_done = tokens_done + len(tokens), labels_done + len(labelled)
+    return Collected(fields, counts[0], token_places, counts[1], label_places, labels)
