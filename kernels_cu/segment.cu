@@ -16,7 +16,7 @@ __device__ void reduce_piece(P part, const Item* items, const Index* offsets, Ou
     states[part.place(part.piece)] = total;
   } else {
     const Index begin = ROWS ? part.begin : offsets[part.piece], end = ROWS ? part.end : offsets[part.piece + 1];
-    out[part.place(part.piece)] = each_feature<OUT>([&](int f) { return OUT(Op::result(total.at[f], begin, end)); });
+    out[part.place(part.piece)] = each_feature<Out>([&](int f) { return Out(Op::result(total.at[f], begin, end)); });
   }
 }
 

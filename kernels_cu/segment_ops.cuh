@@ -5,6 +5,7 @@
 #include "common.cuh"
 
 using In = IN;
+using Out = OUT;
 using Work = WORK;
 
 template <class T> __device__ T highest() {

@@ -24,7 +24,7 @@ __device__ void scan_piece(P part, const Item* items, const States* before, Stor
 
 template <class P> __device__ void scan_piece_of_rows(P part, const Ins* rows, const States* before, Outs* out) {
   scan_piece<true>(part, rows, before, [&](Index row, States total) {
-    out[part.place(row)] = each_feature<OUT>([&](int f) { return OUT(total.at[f]); });
+    out[part.place(row)] = each_feature<Out>([&](int f) { return Out(total.at[f]); });
   });
 }
 

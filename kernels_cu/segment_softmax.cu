@@ -8,8 +8,8 @@ template <class P> __device__ void normalise_piece(P part, const Ins* rows, cons
   const auto scales = each_feature<Work>([&](int f) { return Op::scale(whole.at[f].peak, whole.at[f].sum); });
   for_items(part, rows, [&](Index row, Ins value, bool real) {
     if (!real) return;
-    out[part.place(row)] = each_feature<OUT>(
-        [&](int f) { return OUT(Op::apply(Work(Wide<In>(value.at[f])) - whole.at[f].peak, scales.at[f])); });
+    out[part.place(row)] = each_feature<Out>(
+        [&](int f) { return Out(Op::apply(Work(Wide<In>(value.at[f])) - whole.at[f].peak, scales.at[f])); });
   });
 }
 

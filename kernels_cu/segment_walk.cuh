@@ -15,7 +15,7 @@
 
 template <class T> struct alignas(sizeof(T) * PACK < 16 ? sizeof(T) * PACK : 16) Features { T at[PACK]; };
 using Ins = Features<In>;
-using Outs = Features<OUT>;
+using Outs = Features<Out>;
 using States = Features<State>;
 
 #define LAYOUT const Index* edges, Index pieces, Index columns, Index across, Index share, Index groups, Index any_long

@@ -6,7 +6,7 @@ from cuseq._device import Array, as_array
 from cuseq._layout.lod import LoD, check_rows
 from cuseq._ops import segment
 from cuseq._ops.segment.dtypes import REDUCTIONS
-from cuseq._ragged import Ragged
+from cuseq._ragged import Ragged, require_ragged
 from cuseq._ragged.along import reduce, transform
 
 __all__ = ["log_softmax", "logsumexp", "segment_reduce", "softmax"]
@@ -34,20 +34,14 @@ def softmax(x: Ragged, axis: int = -1) -> Ragged:
 
     `-inf` gets weight 0. A sequence that holds NaN or `inf`, or nothing but `-inf`, is NaN throughout.
     """
-    return _ragged(x).with_values(transform(x, "softmax", axis))
+    return require_ragged("x", x).with_values(transform(x, "softmax", axis))
 
 
 def log_softmax(x: Ragged, axis: int = -1) -> Ragged:
     """The logarithm of `softmax`, which stays finite where that rounds to 0."""
-    return _ragged(x).with_values(transform(x, "log_softmax", axis))
+    return require_ragged("x", x).with_values(transform(x, "log_softmax", axis))
 
 
 def logsumexp(x: Ragged, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> Any:
     """`log(sum(exp(x)))` without overflow, over the axes that `x.sum` takes. An empty sequence gives `-inf`."""
-    return reduce(_ragged(x), "logsumexp", axis, keepdims)
-
-
-def _ragged(x: Any) -> Ragged:
-    if not isinstance(x, Ragged):
-        raise TypeError(f"x must be a Ragged, not {type(x).__name__}; Ragged.from_lengths(values, lengths) makes one")
-    return x
+    return reduce(require_ragged("x", x), "logsumexp", axis, keepdims)

@@ -17,3 +17,9 @@ class Ragged(Reductions, Functions, Indexing, Padding, Exchange, Display):
 
 # Pickles name the public class, so that they outlive this file's place in the package.
 Ragged.__module__ = "cuseq"
+
+
+def require_ragged(name: str, x: object) -> Ragged:
+    if not isinstance(x, Ragged):
+        raise TypeError(f"{name} must be a Ragged, not {type(x).__name__}; see Ragged.from_lengths and from_padded")
+    return x

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import Array
-from cuseq._layout.lod import LoD, derived
+from cuseq._layout.lod import LoD, check_same_offsets, derived
 from cuseq._ragged.base import Base
 
 
@@ -37,5 +37,21 @@ def along_hint(x: Base) -> str:
 
 def one_level_less(x: Base, array: Array) -> Any:
     """An array with one entry for each sequence of the last level, under the levels above that, if any."""
-    lod = x.lod
-    return array if len(lod.levels) == 1 else type(x)(array, derived(lod, "outer", lambda: LoD(*lod.levels[:-1])))
+    depth = len(x.lod.levels) - 1
+    return type(x)(array, outer_levels(x.lod, depth)) if depth else array
+
+
+def outer_levels(lod: LoD, depth: int) -> LoD:
+    """The outermost `depth` levels, or all if there are no more."""
+    return lod if depth >= len(lod.levels) else derived(lod, ("outer", depth), lambda: LoD(*lod.levels[:depth]))
+
+
+def check_same_sequences(name: str, lod: LoD, other_name: str, other: LoD) -> None:
+    """Raise unless the two differ in the lengths of their last level at most."""
+    depth = len(lod.levels) - 1
+    if len(lod.levels) != len(other.levels):
+        check_same_offsets(name, lod, other_name, other)
+    if depth:
+        check_same_offsets(name, outer_levels(lod, depth), other_name, outer_levels(other, depth))
+    if len(lod) != len(other):
+        raise ValueError(f"{name} has {len(lod)} sequences, but {other_name} has {len(other)}")

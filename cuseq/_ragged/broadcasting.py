@@ -10,11 +10,12 @@ import numpy as np
 from cuseq._device import Array, as_array, common_device, device_of, is_array
 from cuseq._layout.lod import LoD, check_same_offsets, derived
 from cuseq._ops import segment
+from cuseq._ragged.axes import outer_levels
 from cuseq._ragged.base import Base
 
 
 def is_operand(value: object) -> bool:
-    return isinstance(value, Base | list | tuple) or _is_scalar(value) or is_array(value)
+    return isinstance(value, Base | list | tuple) or is_scalar(value) or is_array(value)
 
 
 def elementwise(function: Callable[..., Any], operands: Sequence[Any], outs: Sequence[Any] = (), **options: Any) -> Any:
@@ -31,7 +32,7 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any], outs: Seq
             operand.values if operand is x else lined_up(name, operand, x_name, x) for name, operand in named.items()
         ]
         _check_features(dict(zip(named, flat, strict=True)), x.values.ndim)
-        if isinstance(options.get("where"), Base) or np.ndim(options.get("where", True)):
+        if "where" in options:
             options["where"] = lined_up("where", options["where"], x_name, x)
         results = function(*flat, **options)
     if not isinstance(results, tuple):
@@ -42,12 +43,11 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any], outs: Seq
 
 def lined_up(name: str, operand: Any, x_name: str, x: Base) -> Any:
     """A scalar or an array that broadcasts against `x.values` as `operand` does against `x`."""
-    if _is_scalar(operand):
+    if is_scalar(operand):
         return operand[()] if isinstance(operand, np.ndarray) else operand
     levels = len(x.lod.levels)
     if isinstance(operand, Base):
-        depth = len(operand.lod.levels)
-        check_same_offsets(x_name, x.lod if depth >= levels else LoD(*x.lod.levels[:depth]), name, operand.lod)
+        check_same_offsets(x_name, outer_levels(x.lod, len(operand.lod.levels)), name, operand.lod)
         if operand.ndim != x.ndim:
             raise ValueError(
                 f"{x_name} has {x.ndim} axes and rows of shape {x.values.shape[1:]}, but {name} has {operand.ndim} "
@@ -80,7 +80,7 @@ def on_device_of(name: str, operand: Any, x_name: str, x: Base) -> Array:
     return array
 
 
-def _is_scalar(value: object) -> bool:
+def is_scalar(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return not value.ndim
     return value is None or isinstance(value, int | float | complex | str | bytes | np.generic)
@@ -95,7 +95,7 @@ def _rows_by(lod: LoD, level: int) -> LoD:
 
 def _check_features(operands: dict[str, Any], ndim: int) -> None:
     """NumPy would name the flat shapes, which the caller never wrote."""
-    rows = {name: a.shape[a.ndim == ndim :] for name, a in operands.items() if not _is_scalar(a)}
+    rows = {name: a.shape[a.ndim == ndim :] for name, a in operands.items() if not is_scalar(a)}
     if len(set(rows.values())) > 1:
         try:
             np.broadcast_shapes(*rows.values())

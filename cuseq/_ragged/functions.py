@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from cuseq._device import device_of, is_array
+from cuseq._layout.integers import on_host
+from cuseq._layout.lod import check_same_offsets
+from cuseq._ops import rows
 from cuseq._ragged.along import transform
 from cuseq._ragged.arithmetic import matmul
-from cuseq._ragged.axes import axis_number
+from cuseq._ragged.axes import axis_number, check_same_sequences, one_level_less, values_axis
 from cuseq._ragged.base import Base
 from cuseq._ragged.broadcasting import elementwise, on_device_of
-from cuseq._ragged.joining import concatenate
-from cuseq._ragged.locating import EVERYTHING
+from cuseq._ragged.joining import as_ragged, concatenate
+from cuseq._ragged.locating import EVERYTHING, checked_part, places_in, rows_at
 
 
 class Functions(Base):
@@ -73,6 +77,29 @@ def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
     return a[(*[EVERYTHING] * axis_number(a, axis), indices)]
 
 
+def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    if not isinstance(arr, Base):
+        raise TypeError("the first argument of take_along_axis must be the Ragged")
+    along, key = values_axis(arr, axis, "take_along_axis"), as_ragged("indices", indices, "arr", arr)
+    (check_same_offsets if along else check_same_sequences)("arr", arr.lod, "indices", key.lod)
+    shape = arr.values.shape
+    if key.dtype.kind not in "iu" or key.values.ndim != len(shape):
+        raise IndexError(f"indices must be integers with {arr.ndim} axes, not {key.dtype} with {key.ndim}")
+    places = checked_part(on_host("indices", key.values).ravel())
+    if along:
+        places = places_in(places, shape[along], "features")
+    else:
+        places = rows_at(arr.lod, places, key.lengths * math.prod(key.values.shape[1:]))
+    grid = list(np.indices((shape[0] if along else 1, *shape[1:]), sparse=True))
+    grid[along] = places.reshape(key.values.shape)
+    flat: Any = sum(index * math.prod(shape[at + 1 :]) for at, index in enumerate(grid))
+    with device_of(arr.values):
+        taken = rows.gather(arr.values.reshape(-1), flat.ravel()).reshape(flat.shape)
+    if along or isinstance(indices, Base):
+        return type(arr)(taken, key.lod)
+    return one_level_less(arr, taken.reshape(np.shape(indices)[:2] + taken.shape[1:]))
+
+
 def _flip(m: Any, axis: Any = None) -> Any:
     axes = range(m.ndim) if axis is None else [axis_number(m, each) for each in np.atleast_1d(axis)]
     return m[tuple(slice(None, None, -1) if each in axes else EVERYTHING for each in range(m.ndim))]
@@ -127,5 +154,6 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.ndim: lambda a: a.ndim,
     np.sort: _sort,
     np.take: _take,
+    np.take_along_axis: _take_along_axis,
     np.where: _where,
 }

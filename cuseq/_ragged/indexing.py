@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._device import CPU, Array, common_device, device_of
+from cuseq._device import Array, common_device, device_of, is_array
 from cuseq._layout.integers import integers, offsets_of
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._layout.selection import take_sequences
 from cuseq._ops import rows, segment
+from cuseq._ragged.axes import check_same_sequences, outer_levels
 from cuseq._ragged.base import Base
-from cuseq._ragged.broadcasting import lined_up, on_device_of
-from cuseq._ragged.locating import EVERYTHING, Found, checked_part, is_everything, locate, places_in, places_in_each
+from cuseq._ragged.broadcasting import is_scalar, lined_up, on_device_of
+from cuseq._ragged.locating import EVERYTHING, Found, checked_part, is_everything, locate, places_in, rows_at
 
 
 class Indexing(Base):
@@ -33,20 +34,19 @@ class Indexing(Base):
         values, found = _resolve(self, key, writing=True)
         with device_of(values) as device:
             if found.lod is not None:
-                blank = device.xp.broadcast_to(device.empty((), bool), (int(found.lod.offsets[-1]), *values.shape[1:]))
-                value = lined_up("value", value, "the selection", Base(blank, found.lod))
+                shape = (int(found.lod.offsets[-1]), *values.shape[1:])
+                selection = Base(device.xp.broadcast_to(device.empty((), bool), shape), found.lod)
+                value = lined_up("value", value, "the selection", selection)
             elif isinstance(value, Base):
                 raise TypeError("value is a Ragged, but the selection is a plain array")
-            elif not np.isscalar(value):
+            elif not is_scalar(value):
                 value = on_device_of("value", value, "x", self)
-            if device is not CPU and hasattr(value, "device") and not np.isscalar(value):
-                value = value.copy()  # CuPy's scatter would race with a source that overlaps it
+            if is_array(value) and device_of(value) is device and device.xp.may_share_memory(value, values):
+                value = value.copy()  # CuPy's threads would race
+            values[found.rows] = value
             if values.size and not device.xp.may_share_memory(values, self.values):
-                # The mask picked single numbers, from values too strided to be seen flat.
-                values[found.rows] = value
+                # A mask picked single numbers, from values too strided to be seen flat without a copy.
                 self.values[...] = values.reshape(self.values.shape)
-            else:
-                values[found.rows] = value
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -54,20 +54,16 @@ class Indexing(Base):
 
 def _resolve(x: Base, key: Any, writing: bool = False) -> tuple[Array, Found]:
     """The values with their features indexed, and the rows of those that the key picks."""
-    parts = key if isinstance(key, tuple) else (key,)
-    if parts and isinstance(parts[0], Base):
-        values, found = _by_ragged(x, parts[0])
-        features = _spelled_out(parts[1:], values.ndim - 1)
+    key = key if isinstance(key, tuple) else (key,)
+    if key and isinstance(key[0], Base):
+        values, found = _by_ragged(x, key[0])
+        features = _spelled_out(key[1:], values.ndim - 1)
     else:
         ragged_axes = len(x.lod.levels) + 1
-        parts = _spelled_out(parts, x.ndim)
+        parts = _spelled_out(key, x.ndim)
         if any(part is None for part in parts[:ragged_axes]):
             raise IndexError(f"a new axis must come after axis {ragged_axes - 1}, among the features")
-        arrays = [axis for axis, part in enumerate(parts) if isinstance(part, np.ndarray)]
-        if len(arrays) > 1 and (arrays != [arrays[0], arrays[0] + 1] or arrays[1] >= ragged_axes or any(
-            not isinstance(part, int) for part in parts[: arrays[0]]
-        )):  # fmt: skip
-            raise IndexError("two index arrays must pair sequences with places in them; else index one axis at a time")
+        _check_arrays(parts, ragged_axes)
         values, found, features = x.values, locate(x.lod, parts[:ragged_axes]), parts[ragged_axes:]
     if writing and any(isinstance(part, np.ndarray) for part in features):
         raise IndexError("features can be written through integers and slices, but not through an array")
@@ -85,6 +81,14 @@ def _spelled_out(parts: tuple[Any, ...], ndim: int) -> list[Any]:
         raise IndexError("an index can have only one ellipsis" if spare >= 0 else f"too many indices for {ndim} axes")
     at = gaps[0] if gaps else len(given)
     return [*given[:at], *[EVERYTHING] * spare, *given[at + 1 :]]
+
+
+def _check_arrays(parts: list[Any], ragged_axes: int) -> None:
+    """NumPy pairs index arrays up. That has a meaning here for sequences and places in them."""
+    arrays = [axis for axis, part in enumerate(parts) if isinstance(part, np.ndarray)]
+    outermost = next((axis for axis, part in enumerate(parts) if not isinstance(part, int)), 0)
+    if len(arrays) > 1 and (arrays != [outermost, outermost + 1] or arrays[1] >= ragged_axes):
+        raise IndexError("two index arrays must pair sequences with places in them; else index one axis at a time")
 
 
 def _features(values: Array, parts: list[Any]) -> Array:
@@ -110,14 +114,12 @@ def _by_ragged(x: Base, key: Base) -> tuple[Array, Found]:
             f"but this has {key.dtype} rows of shape {key.values.shape[1:]}"
         )
     check_same_sequences("x", x.lod, "index", key.lod)
-    owners = np.arange(len(key.lengths)).repeat(key.lengths)
-    places = places_in_each(checked_part(integers("index", key.values)), x.lengths[owners], owners)
-    return x.values, Found(x.offsets[owners] + places, key.lod)
+    return x.values, Found(rows_at(x.lod, checked_part(key.values), key.lengths), key.lod)
 
 
 def _by_mask(x: Base, mask: Base) -> tuple[Array, Found]:
     depth, levels, covered = len(mask.lod.levels), x.lod.levels, mask.values.shape[1:]
-    check_same_offsets("x", x.lod if depth >= len(levels) else LoD(*levels[:depth]), "mask", mask.lod)
+    check_same_offsets("x", outer_levels(x.lod, depth), "mask", mask.lod)
     if covered != (x.values.shape[1 : 1 + len(covered)] if depth == len(levels) else ()):
         raise IndexError(f"mask has rows of shape {covered}, but x of {x.values.shape[1:]}; try mask[..., 0]")
     values, flags, lod = x.values, mask.values, mask.lod
@@ -131,13 +133,3 @@ def _by_mask(x: Base, mask: Base) -> tuple[Array, Found]:
         inner, places = take_sequences(LoD(*levels[depth:]), integers("mask", places))
         kept += inner.levels
     return values, Found(places, LoD(*kept))
-
-
-def check_same_sequences(name: str, lod: LoD, other_name: str, other: LoD) -> None:
-    """Raise unless the two differ in the lengths of their last level at most."""
-    if len(lod.levels) != len(other.levels):
-        check_same_offsets(name, lod, other_name, other)
-    if len(lod.levels) > 1:
-        check_same_offsets(name, LoD(*lod.levels[:-1]), other_name, LoD(*other.levels[:-1]))
-    if len(lod) != len(other):
-        raise ValueError(f"{name} has {len(lod)} sequences, but {other_name} has {len(other)}")

@@ -12,24 +12,23 @@ from cuseq._layout.integers import offsets_of
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._layout.selection import join_sequences, take_sequences
 from cuseq._ops import rows
-from cuseq._ragged.axes import axis_number
+from cuseq._ragged.axes import axis_number, check_same_sequences, outer_levels
 from cuseq._ragged.base import Base
 from cuseq._ragged.broadcasting import on_device_of
-from cuseq._ragged.indexing import check_same_sequences
 
 
 def concatenate(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> Any:
     """More sequences, longer ones, or more features. A plain (sequences, steps, ...) array may be among them."""
     named = {f"array {n}": array for n, array in enumerate(arrays)}
     x_name, x = next((name, array) for name, array in named.items() if isinstance(array, Base))
-    parts = {name: _as_ragged(name, array, x_name, x) for name, array in named.items()}
+    parts = {name: as_ragged(name, array, x_name, x) for name, array in named.items()}
     axis, levels = axis_number(x, axis), len(x.lod.levels)
     along = max(axis - levels, 0)
     for name, part in parts.items():
         if along or len(part.lod.levels) != levels:
             check_same_offsets(x_name, x.lod, name, part.lod)
         elif axis:
-            check_same_sequences(x_name, _outer(x.lod, axis), name, _outer(part.lod, axis))
+            check_same_sequences(x_name, outer_levels(x.lod, axis), name, outer_levels(part.lod, axis))
         ours, theirs = x.values.shape, part.values.shape
         if len(ours) != len(theirs) or any(ours[at] != theirs[at] for at in range(1, len(ours)) if at != along):
             raise ValueError(f"{x_name} has rows of shape {ours[1:]}, but {name} of {theirs[1:]}")
@@ -46,11 +45,8 @@ def concatenate(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> A
     return type(x)(rows.gather(values, sources), lod)
 
 
-def _outer(lod: LoD, levels: int) -> LoD:
-    return lod if levels == len(lod.levels) else LoD(*lod.levels[:levels])
-
-
-def _as_ragged(name: str, operand: Any, x_name: str, x: Base) -> Base:
+def as_ragged(name: str, operand: Any, x_name: str, x: Base) -> Base:
+    """A `Ragged` as it is, and a plain (sequences, steps, ...) array as one whose lengths are all alike."""
     array = on_device_of(name, operand, x_name, x)
     if isinstance(operand, Base):
         return operand

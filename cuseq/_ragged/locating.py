@@ -54,14 +54,10 @@ def places_in(part: Any, size: int, what: str) -> Any:
     return part % size if low < 0 else part
 
 
-def places_in_each(places: Any, lengths: Integers, numbers: Any) -> Integers:
-    """Places from 0, each in the sequence with that length and that number."""
-    outside = (places < -lengths) | (places >= lengths)
-    if outside.any():
-        at = first(outside)
-        place = places if isinstance(places, int) else places[at]
-        raise IndexError(f"index {place} is out of range for sequence {numbers[at]}, which has length {lengths[at]}")
-    return places + lengths * (places < 0)
+def rows_at(lod: LoD, places: Any, counts: Integers) -> Integers:
+    """The rows at these places, of which `counts[i]` lie in sequence `i`."""
+    owners = np.arange(len(counts)).repeat(counts)
+    return lod.offsets[owners] + _places_in_each(places, lod.lengths[owners], owners)
 
 
 def locate(lod: LoD, parts: Sequence[Part]) -> Found:
@@ -117,10 +113,20 @@ def _pick_in_each(offsets: Integers, numbers: Integers, part: Part, paired: bool
     if isinstance(part, int) or paired:
         if not isinstance(part, int) and len(part) != len(numbers):
             raise IndexError(f"the index arrays have {len(numbers)} and {len(part)} entries, and so do not pair up")
-        return starts + places_in_each(part, lengths, numbers), None
+        return starts + _places_in_each(part, lengths, numbers), None
     owners = np.arange(len(numbers)).repeat(len(part))
-    places = places_in_each(np.tile(part, len(numbers)), lengths[owners], numbers[owners])
+    places = _places_in_each(np.tile(part, len(numbers)), lengths[owners], numbers[owners])
     return starts[owners] + places, np.full(len(numbers), len(part))
+
+
+def _places_in_each(places: Any, lengths: Integers, numbers: Any) -> Integers:
+    """Places from 0, each in the sequence with that length and that number."""
+    outside = (places < -lengths) | (places >= lengths)
+    if outside.any():
+        at = first(outside)
+        place = places if isinstance(places, int) else places[at]
+        raise IndexError(f"index {place} is out of range for sequence {numbers[at]}, which has length {lengths[at]}")
+    return places + lengths * (places < 0)
 
 
 def _sliced(part: slice, lengths: Integers) -> tuple[Any, Integers, int]:

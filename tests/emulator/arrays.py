@@ -16,7 +16,8 @@ VIEWS = {
     "broadcast_arrays", "atleast_1d", "atleast_2d", "split", "flip", "astype", "ascontiguousarray",
 }  # fmt: skip
 QUERIES = {"may_share_memory", "result_type", "can_cast", "ndim", "shape", "size", "broadcast_shapes"}
-WAITING = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "item", "tolist", "compress"}
+SORTS = {"sort", "argsort", "lexsort"}  # Thrust's, which synchronise their stream
+WAITING = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "item", "tolist", "compress"} | SORTS
 OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split()  # noqa: SIM905
 
 # Every live allocation by address, for the kernels and cuBLAS calls that are given only addresses.
@@ -108,6 +109,8 @@ class ndarray:
             return NotImplemented
         if method != "__call__" or not hasattr(real_cupy, ufunc.__name__):
             return NotImplemented
+        if "where" in options:
+            raise TypeError("Wrong arguments {'where': ...}")
         return call(self.device.emulator, ufunc.__name__, ufunc, *inputs, **options)
 
     def __array_function__(self, function, types_, arguments, options):
@@ -170,6 +173,10 @@ def call(emulator, name, function, /, *arguments, **options):
         return value
 
     hosts, named = unwrapped(arguments), {key: unwrapped(value) for key, value in options.items()}
+    if name in SORTS and arrays[0].dtype.kind == "V":
+        raise NotImplementedError(f"Sorting arrays with dtype '{arrays[0].dtype}' is not supported")
+    if name in ("sort", "argsort") and len(hosts) < 3:
+        named["kind"] = "stable"
     with np.errstate(all="ignore"):
         result = function(*hosts, **named)
     if name in QUERIES:
@@ -205,6 +212,11 @@ def array_function(emulator, name):
         return function
 
     def stand_in(*arguments, **options):
+        if isinstance(real, real_cupy.ufunc):
+            for argument in arguments:
+                if hasattr(argument, "__cupy_override_elementwise_kernel__"):
+                    stand_in.nin = real.nin
+                    return argument.__cupy_override_elementwise_kernel__(stand_in, *arguments, **options)
         if inspect.isfunction(real):
             inspect.signature(real).bind(*arguments, **options)
         return call(emulator, name, function, *arguments, **options)

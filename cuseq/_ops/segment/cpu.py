@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -6,6 +7,7 @@ import numpy as np
 from cuseq._device import Array
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
+from cuseq._ops.rows import cpu as rows
 from cuseq._ops.segment.blocks import map_blocks, reduce_blocks
 from cuseq._ops.segment.dtypes import types_of
 
@@ -24,6 +26,7 @@ _UFUNCS: dict[str, np.ufunc] = {
 _WIDE = 8
 # NumPy adds the rows of a block one by one, so float32 would drift over more than this many.
 _LONG = 256
+_SMALL = 1 << 16  # numbers in a padded batch
 
 
 @np.errstate(all="ignore")
@@ -32,8 +35,7 @@ def reduce(values: Array, lod: LoD, operation: str) -> Array:
     types = types_of(operation, values.dtype)
     values = values.astype(types.working, copy=False)
     if operation in ("argmin", "argmax"):
-        nowhere = np.full((len(lod.lengths), *values.shape[1:]), -1, types.result)
-        return reduce_blocks(lambda block: getattr(block, operation)(axis=1), values, lod, nowhere)
+        return _first_extremes(values, lod, operation)
     if operation == "logsumexp":
         peaks = _fold(np.maximum, values, lod)
         peaks[~np.isfinite(peaks)] = 0
@@ -81,16 +83,15 @@ def sort(values: Array, lod: LoD) -> Array:
     values = values.astype(types.working, copy=False)
     # The unstable sort is much the faster, and only zeros of both signs could tell the two apart.
     stable = values.dtype.kind == "f" and bool(np.signbit(values[values == 0]).any())
-    out = np.empty(values.shape, types.working)
-    map_blocks(lambda block: np.sort(block, axis=1, stable=stable), values, lod, out)
-    return out.astype(types.result, copy=False)
+    ordered = _in_order(lambda block: np.sort(block, axis=1, stable=stable), values, lod, types.working)
+    return ordered.astype(types.result, copy=False)
 
 
 def argsort(values: Array, lod: LoD) -> Array:
     """The stable order of each sequence, counted from its own first row."""
     types = types_of("argsort", values.dtype)
-    values, out = values.astype(types.working, copy=False), np.empty(values.shape, types.result)
-    return map_blocks(lambda block: block.argsort(axis=1, kind="stable"), values, lod, out)
+    values = values.astype(types.working, copy=False)
+    return _in_order(lambda block: block.argsort(axis=1, kind="stable"), values, lod, types.result)
 
 
 def compress(mask: Array, lod: LoD) -> tuple[Array, Integers]:
@@ -101,6 +102,32 @@ def compress(mask: Array, lod: LoD) -> tuple[Array, Integers]:
     return places, np.diff(places.searchsorted(lod.offsets)) if few else reduce(mask, lod, "sum")
 
 
+def _first_extremes(values: Array, lod: LoD, operation: str) -> Integers:
+    shape = (len(lod.lengths), *values.shape[1:])
+    if math.prod(shape[1:]) != 1 or len(values) >= _LONG * len(lod.lengths):
+        return reduce_blocks(lambda block: getattr(block, operation)(axis=1), values, lod, np.full(shape, -1))
+    if lod.lengths.max() <= 1:
+        return (lod.lengths - 1).reshape(shape)
+    # With one feature and short sequences, it is faster to find each extreme and then look for it.
+    values, starts = values.reshape(-1), lod.offsets[:-1]
+    extremes = _fold(_UFUNCS[operation.removeprefix("arg")], values, lod)
+    hits = values == repeat(extremes, lod)
+    places = np.flatnonzero(hits | np.isnan(values) if np.isnan(extremes).any() else hits)
+    if len(places) == len(starts) and lod.lengths.all():
+        return (places - starts).reshape(shape)
+    firsts = np.append(places, 0)[places.searchsorted(starts)]
+    return np.where(lod.lengths > 0, firsts - starts, -1).reshape(shape)
+
+
+def _in_order(function: Callable[[Array], Array], values: Array, lod: LoD, dtype: np.dtype[Any]) -> Array:
+    """A sort of each sequence. A small batch is padded, with what sorts last, to save the loop over lengths."""
+    longest = int(lod.lengths.max(initial=0))
+    if len(lod.lengths) * longest * math.prod(values.shape[1:]) > _SMALL:
+        return map_blocks(function, values, lod, np.empty(values.shape, dtype))
+    last = np.nan if values.dtype.kind == "f" else _identity(np.minimum, values.dtype)
+    return rows.unpad(function(rows.pad(values, lod, longest, values.dtype.type(last))), lod)
+
+
 def _minus(values: Array, one_each: Array, lod: LoD) -> Array:
     spread = repeat(one_each, lod)
     return np.subtract(values, spread, out=spread)
@@ -108,10 +135,10 @@ def _minus(values: Array, one_each: Array, lod: LoD) -> Array:
 
 def _fold(ufunc: np.ufunc, values: Array, lod: LoD) -> Array:
     narrow, count = math.prod(values.shape[1:]) < _WIDE, len(lod.lengths)
-    filled = np.count_nonzero(lod.lengths)
-    if filled == count == len(values):
+    filled = lod.lengths.min(initial=1) > 0
+    if filled and count == len(values):
         return values.copy()
-    if narrow and filled == count:
+    if narrow and filled:
         return ufunc.reduceat(values, lod.offsets[:-1], dtype=values.dtype)
     out = np.full((count, *values.shape[1:]), _identity(ufunc, values.dtype), values.dtype)
     if not narrow:

@@ -91,9 +91,9 @@ def _sorted_rows(gpu: Gpu, values: Array, lod: LoD) -> Array:
     if not keys.size:
         return gpu.empty(keys.shape, np.int64)
     log_choice("sort", "cupy.argsort", "sorting uses CuPy's routine")
-    by_value = keys.argsort(axis=0)
+    by_value = keys.argsort(axis=0, kind="stable")
     owners = repeat(gpu, gpu.xp.arange(len(lod.lengths), dtype=np.int32 if len(lod.lengths) < 2**31 else np.int64), lod)
-    return gpu.xp.take_along_axis(by_value, owners[by_value].argsort(axis=0), axis=0)
+    return gpu.xp.take_along_axis(by_value, owners[by_value].argsort(axis=0, kind="stable"), axis=0)
 
 
 class _Shape(NamedTuple):
@@ -120,7 +120,8 @@ def _choose(operation: str, dtype: np.dtype[Any], features: int) -> _Shape:
     struct = _STRUCTS[operation]
     if struct in ("Sum", "Product") and working.kind == "i":
         working = np.dtype(np.uint64)  # wraps round, where signed overflow is undefined
-    state_bytes = 16 if "Arg" in struct else working.itemsize * (2 if "oftmax" in struct or "Exp" in struct else 1)
+    peak_and_sum = operation in ("logsumexp", "softmax", "log_softmax")
+    state_bytes = 16 if operation.startswith("arg") else working.itemsize * (2 if peak_and_sum else 1)
     pack = math.gcd(features, 16 // dtype.itemsize, 8)
     across = min(1 << (features // pack - 1).bit_length(), _WARP)
     file = "segment_scan" if "cum" in operation else "segment_softmax" if "softmax" in operation else "segment"

@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cuseq
+from cuseq import Ragged
+from tests.ragged.lists import batches, listed, numbered, strided
+from tests.segment.loops import OPERATIONS, REDUCTIONS, apply, assert_close, flat, one_sequence, sample
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int8, bool])
+@pytest.mark.parametrize("axis", [2, -1])
+def test_along_a_feature_axis(device, operation, dtype, axis):
+    values, inner = sample(5, (3, 4), dtype, operation), 1 if axis == 2 else 2
+    expected = one_sequence(operation, np.moveaxis(values, inner, 0))
+    result = device.get(apply(operation, Ragged.from_lengths(device.put(values), [2, 0, 3]), axis))
+    assert result.lengths.tolist() == [2, 0, 3]
+    assert_close(result.values, expected if operation in REDUCTIONS else np.moveaxis(expected, 0, inner))
+
+
+@pytest.mark.parametrize("operation", REDUCTIONS)
+@pytest.mark.parametrize("lengths", [[2, 0, 3], [0]])
+def test_reducing_everything(device, operation, lengths):
+    values = sample(sum(lengths), (3,), np.float32, operation)
+    result = device.get(apply(operation, Ragged.from_lengths(device.put(values), lengths), None))
+    assert_close(np.asarray(result), one_sequence(operation, values.ravel()))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "var", "std", "count_nonzero"])
+@pytest.mark.parametrize("axis", [None, 1, -1, (1, 3), (2, 3), (0, 1, 2, 3)])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_equal_lengths_behave_as_a_plain_array(device, name, axis, keepdims):
+    array = sample(2, (3, 1, 3), np.float32)
+    options = {"axis": axis, "keepdims": keepdims} | ({"ddof": 1} if name == "std" else {})
+    x, expected = Ragged.from_padded(device.put(array), [3, 3]), getattr(np, name)(array, **options)
+    result = device.get(getattr(np, name)(x, **options))
+    assert_allclose(result.to_padded() if isinstance(result, Ragged) else result, expected, 1e-5, strict=True)
+
+
+def test_the_spread_of_short_sequences_and_of_integers(device):
+    x = device.put(numbered([3], [0, 1, 2], dtype=np.int16))
+    assert_array_equal(device.get(x.var(axis=2, ddof=1)).values, [np.nan, np.nan, 0.5], strict=True)
+
+
+def test_a_dtype_for_the_result(device):
+    x = Ragged.from_lengths(device.put(np.float16([60000, 60000])), [2])
+    assert_array_equal(device.get(x.sum(axis=1, dtype=np.float32)), np.float32([120000]), strict=True)
+    assert device.get(np.cumsum(x > 0, axis=1, dtype=np.int32)).dtype == np.int32
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_no_axis_crosses_sequences(operation):
+    x = numbered([2], [1, 2])
+    for axis in (0, 1, -2):
+        with pytest.raises(ValueError, match=r"across sequences.*axis=2 runs along each sequence"):
+            apply(operation, x, axis)
+    with pytest.raises(np.exceptions.AxisError):
+        apply(operation, x, 3)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        np.asarray, bool, np.median, np.unique, np.diff, np.ravel, np.cumsum, np.nonzero, np.where, np.transpose,
+        np.linalg.norm, lambda x: np.stack([x, x]), lambda x: np.sort(x, axis=None), lambda x: np.take(x, [0]),
+        lambda x: np.add.outer(x, x), lambda x: np.subtract.reduce(x, axis=1), lambda x: np.vecdot(x, x),
+        lambda x: np.ones(9)[x], lambda x: np.take(np.ones(9), x), lambda x: x.sum(out=np.zeros(())),
+        lambda x: x + {}, lambda x: cuseq.softmax(x.values), lambda x: np.array([x, x]),
+    ],
+)  # fmt: skip
+def test_nothing_treats_it_as_flat(call):
+    with pytest.raises(TypeError):
+        call(numbered([2, 2], dtype=int))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.where(x > 2, x, 0), lambda x: np.where(x > 2, 1.5, -x), lambda x: np.where(True, x, 0),
+        lambda x: np.clip(x, 2, 4), lambda x: np.clip(x, None, x.mean(axis=1, keepdims=True)), lambda x: x.clip(min=3),
+        lambda x: np.round(x / 3, 1), np.copy, np.zeros_like, lambda x: np.ones_like(x, dtype=bool),
+        lambda x: np.full_like(x, 7), lambda x: np.nan_to_num(x * np.nan, nan=1), np.real, np.imag, np.flip,
+        lambda x: np.flip(x, 1), lambda x: np.isin(x, [2, 5]), lambda x: np.isin(x, 2, invert=True),
+        lambda x: np.isclose(x, 2.1, atol=0.2), lambda x: np.astype(x, np.int8), lambda x: np.take(x, [1], axis=0),
+        lambda x: np.take(x, -1, axis=1), lambda x: np.take(x, [1, 1], axis=-1), lambda x: np.dot(x, [1.0, 2.0]),
+        lambda x: np.take_along_axis(x, np.argsort(x * 7 % 5, axis=1, stable=True), axis=1),
+        lambda x: np.take_along_axis(x, np.argmax(x * 7 % 5, axis=1, keepdims=True), axis=1),
+        lambda x: np.take_along_axis(x, np.argmin(x * 7 % 5, axis=2, keepdims=True), axis=2),
+    ],
+)  # fmt: skip
+def test_functions_equal_numpy_on_equal_lengths(device, call):
+    host = numbered([3, 3], features=(2,))
+    result = device.get(call(device.put(host)))
+    assert_allclose(result.to_padded() if isinstance(result, Ragged) else result, call(host.to_padded()), strict=True)
+
+
+def test_take_along_axis_checks_its_places(device):
+    x = device.put(numbered([2, 0], features=(2,)))
+    with pytest.raises(IndexError, match="index -1 is out of range for sequence 1"):
+        np.take_along_axis(x, x.argmax(axis=1, keepdims=True), axis=1)
+    with pytest.raises(IndexError, match="index 4 is out of range for 2 features"):
+        np.take_along_axis(x, x.astype(int), axis=2)
+
+
+def test_comparing_whole_batches(device):
+    x, y = device.put([numbered([2, 1]), numbered([1, 2])])
+    assert np.array_equal(x, x.copy())
+    assert not np.array_equal(x, y)
+    assert np.allclose(x, x + 1e-7)
+    assert not np.allclose(x, x + 1)
+
+
+def test_the_sort_method_works_in_place(device):
+    x = -device.put(numbered([2, 0, 3]))
+    assert x.sort(axis=1) is None
+    assert listed(device.get(x)) == [[-2, -1], [], [-5, -4, -3]]
+
+
+def test_embedding_lookup(device):
+    table, ids = np.arange(12, dtype=np.float32).reshape(4, 3), numbered([2, 0, 1], dtype=np.int32)
+    found = device.get(cuseq.gather_rows(device.put(table), device.put(ids)))
+    assert listed(found) == [table[sequence].tolist() for sequence in ids]
+    with pytest.raises(IndexError, match="is 4"):
+        cuseq.gather_rows(device.put(table), device.put(ids + 1))
+
+
+def test_concatenate_along_any_axis(device):
+    def joined(parts, axis):
+        if not axis:
+            return [entry for part in parts for entry in part]
+        return [joined(entries, axis - 1) for entries in zip(*parts, strict=True)]
+
+    @settings(max_examples=80)
+    @given(batches(), st.data())
+    def holds(x, data):
+        axis = data.draw(st.integers(0, x.ndim - 1))
+        parts = [x, -x[(*[slice(None)] * axis, slice(1, None))], x[(*[slice(None)] * axis, slice(None, None, -2))]]
+        result = device.get(np.concatenate([strided(device, part) for part in parts], axis=axis - x.ndim))
+        assert listed(result) == joined(listed(parts), axis)
+
+    holds()
+
+
+def test_concatenate_with_a_plain_array(device):
+    x, marks = device.put([numbered([2, 0]), np.float32([[8], [9]])])
+    assert listed(device.get(np.concatenate([marks, x], axis=1))) == [[8, 1, 2], [9]]
+    assert flat(np.concatenate([x, x.astype(np.int64)])).dtype == np.float64
+
+
+@pytest.mark.parametrize(
+    ("other", "axis", "message"),
+    [
+        (numbered([1], features=(2,)), 1, "array 0 has 2 sequences, but array 1 has 1"),
+        (numbered([1, 2], features=(2,)), 2, "different offsets: sequence 0 has length 2 against 1"),
+        (numbered([1, 2], features=(3,)), 0, r"array 0 has rows of shape \(2,\), but array 1 of \(3,\)"),
+        (numbered([1], [1], features=(2,)), 0, "1 levels against 2"),
+        (np.ones((3, 2)), 0, r"must be a Ragged or have shape \(sequences, steps, 2\)"),
+    ],
+)
+def test_concatenate_names_a_mismatch(device, other, axis, message):
+    with pytest.raises(ValueError, match=message):
+        np.concatenate(device.put([numbered([2, 1], features=(2,)), other]), axis=axis)
