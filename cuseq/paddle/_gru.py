@@ -8,7 +8,7 @@ from cuseq._api.gru import gru
 from cuseq._api.rows import to_time_major
 from cuseq._device import Array, as_array, common_device, device_of
 from cuseq._device.dtypes import is_float
-from cuseq._ragged import Ragged
+from cuseq._ragged import Ragged, require_ragged
 
 __all__ = ["dynamic_gru", "dynamic_gru_weights", "search_grnn"]
 
@@ -124,9 +124,7 @@ def _fluid_weight(weight: Array) -> tuple[Array, int]:
 
 
 def _width(name: str, x: Ragged) -> int:
-    if not isinstance(x, Ragged):
-        raise TypeError(f"{name} must be a Ragged, not {type(x).__name__}")
-    if x.values.ndim != 2:
+    if require_ragged(name, x).values.ndim != 2:
         raise ValueError(f"the values of {name} must have shape (rows, features), not {x.values.shape}")
     return x.values.shape[1]
 
