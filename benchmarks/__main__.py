@@ -29,7 +29,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--quick", action="store_true", help="tiny batches, to try the benchmark itself")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default, the GPU if there is one")
     parser.add_argument("--save", type=Path, metavar="JSON", help="by default, a full run goes in benchmarks/results")
-    parser.add_argument("--load", type=Path, metavar="JSON", help="report a saved run in place of a new one")
+    parser.add_argument("--load", type=Path, metavar="JSON", help="report a saved run, or its SUITEs; time nothing")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the goals' ratios")
     options = parser.parse_args(argv)
     if unknown := set(options.suites) - set(suites()):
@@ -37,6 +37,8 @@ def main(argv: list[str]) -> int:
 
     if options.load:
         run = json.loads(options.load.read_text(encoding="utf-8"))
+        if options.suites:
+            run |= {part: [e for e in run[part] if e["suite"] in options.suites] for part in ("goals", "cases")}
     else:
         run = _measure(Bench(_device(options.device), options.quick), options.suites)
         name = re.sub(r"\W+", "-", report.hardware(run)).lower()
@@ -79,11 +81,14 @@ def _measure(bench: Bench, names: list[str]) -> report.Record:
     for name in names or suites():
         try:
             suite = importlib.import_module(f"benchmarks.{name}")
-            goals += [dataclasses.asdict(goal) for goal in getattr(suite, "GOALS", []) if goal.device == bench.device]
+            here = [goal for goal in getattr(suite, "GOALS", []) if goal.device == bench.device]
+            goals += [{"suite": name, **dataclasses.asdict(goal)} for goal in here]
             suite.run(bench)
         except Exception as failure:
             traceback.print_exc()
             stopped[name] = one_line(failure)
+        for case in bench.cases:
+            case.setdefault("suite", name)
     return {
         "command": " ".join(["python -m benchmarks", *names, "--device", bench.device, *["--quick"] * bench.quick]),
         "date": datetime.date.today().isoformat(),

@@ -22,7 +22,7 @@ def draw(run: report.Record, path: Path) -> None:
         axes.barh(place, mean - 1, left=1, height=0.6, color=_BLUE if mean >= 1 else _GREY, alpha=0.45)
         axes.plot(ratios, [place] * len(ratios), ".", color=_BLUE)
         axes.text(1.01, place, report.times(mean), transform=axes.get_yaxis_transform(), va="center", weight="bold")
-    axes.set_yticks(range(len(measured)), [f"{goal['title']}\nagainst {report.rival(goal)}" for goal, _ in measured])
+    axes.set_yticks(range(len(measured)), [_label(goal) for goal, _ in measured])
     axes.axvline(1, color=_GREY, linewidth=1)
     axes.use_sticky_edges = False
     axes.set(xscale="log", ylim=(len(measured) - 0.5, -0.5))
@@ -36,3 +36,8 @@ def draw(run: report.Record, path: Path) -> None:
     # Text stays text, and the same run gives the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "cuseq"}):
         figure.savefig(path, metadata={"Date": None})
+
+
+def _label(goal: report.Record) -> str:
+    rival = report.rival(goal)
+    return goal["title"] if rival in goal["title"] else f"{goal['title']}\nagainst {rival}"

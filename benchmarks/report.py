@@ -76,16 +76,16 @@ def _goal_row(goal: Record, cases: list[Record]) -> list[str]:
     peer = rival(goal)
     counted = f"{len(ratios)} of {len(ratios) + unmeasured}" if unmeasured else str(len(ratios))
     if not ratios:
-        return [goal["title"], peer, counted, "", "", f"{goal['ratio']:g}×", "not measured"]
+        return [goal["title"], peer, counted, "", "", f"{goal['ratio']:.3g}×", "not measured"]
     mean = statistics.geometric_mean(ratios)
     shortfalls = {
         "short": mean < goal["ratio"],
-        f"a case is under {goal['worst']:g}×": min(ratios) < goal["worst"],
+        f"a case is under {goal['worst']:.3g}×": min(ratios) < goal["worst"],
         f"more memory in {heavier}": goal["memory"] and heavier,
         "incomplete": unmeasured,
     }
     verdict = "; ".join(text for text, holds in shortfalls.items() if holds) or "met"
-    return [goal["title"], peer, counted, times(mean), times(min(ratios)), f"{goal['ratio']:g}×", verdict]
+    return [goal["title"], peer, counted, times(mean), times(min(ratios)), f"{goal['ratio']:.3g}×", verdict]
 
 
 def _job(job: str, cases: list[Record], on_gpu: bool) -> str:

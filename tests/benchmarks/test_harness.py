@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import __main__ as command
 from benchmarks import machine, report, workloads
-from benchmarks.harness import Bench, Contender, largest_error
+from benchmarks.harness import Bench, Contender, Goal, largest_error
 
 
 def case(ours, **peers):
@@ -40,6 +40,13 @@ def saved_run(cases, **goal):
         "stopped": {},
         "cases": cases,
     }
+
+
+def one_case_suite(job):
+    return types.SimpleNamespace(
+        GOALS=[Goal(job, job, ("peer",), 1, device="cpu")],
+        run=lambda bench: bench.compare(job, {}, ours=Contender(int), peers={"peer": Contender(int)}),
+    )
 
 
 def test_workloads_are_the_stated_ones():
@@ -121,3 +128,13 @@ def test_a_suite_that_stops_is_reported_and_the_run_is_saved(tmp_path, monkeypat
     assert "`gru` stopped early: ZeroDivisionError" in capsys.readouterr().out
     saved = json.loads((tmp_path / "run.json").read_text())["machine"]
     assert (saved["kernels"], saved["versions"]["numpy"]) == (machine.kernels_hash(), np.__version__)
+
+
+def test_a_saved_run_can_be_reported_suite_by_suite(tmp_path, monkeypatch, capsys):
+    for name in ("gru", "viterbi"):
+        monkeypatch.setitem(sys.modules, f"benchmarks.{name}", one_case_suite(f"{name} job"))
+    assert command.main(["gru", "viterbi", "--device", "cpu", "--quick", "--save", str(tmp_path / "run.json")]) == 0
+    assert "gru job" in capsys.readouterr().out
+    assert command.main(["viterbi", "--load", str(tmp_path / "run.json")]) == 0
+    text = capsys.readouterr().out
+    assert "| viterbi job | peer | 1 |" in text and "gru job" not in text
