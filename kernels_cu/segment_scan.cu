@@ -28,7 +28,8 @@ template <class P> __device__ void scan_piece_of_rows(P part, const Ins* rows, c
   });
 }
 
-template <class P> __device__ void scan_piece_of_states(P part, const States* below, const States* before, States* out) {
+template <class P>
+__device__ void scan_piece_of_states(P part, const States* below, const States* before, States* out) {
   if (!part.team && part.has_column() && part.begin < part.end)
     out[part.place(part.begin)] = before ? before[part.place(part.piece)] : no_states();
   scan_piece<false>(part, below, before, [&](Index item, States total) {

@@ -54,6 +54,10 @@ __device__ void walk(const Index* __restrict__ edges, Index pieces, Index column
   }
 }
 
+// An item as loaded. Were it held as narrow features, unpacking each load would wait for it before the next began.
+template <class Item, bool NARROW = (sizeof(Item) < 4)> struct Loaded { Item item; };
+template <class Item> struct alignas(Item) Loaded<Item, false> { unsigned words[sizeof(Item) / 4]; };
+
 // Calls `use(item, value, real)` for the lane's items in order, with several loads in flight. Lanes that walk
 // together make the same number of calls, so the last call of some is not for a real item.
 template <class P, class Item, class Use> __device__ void for_items(P part, const Item* __restrict__ items, Use use) {
@@ -63,14 +67,17 @@ template <class P, class Item, class Use> __device__ void for_items(P part, cons
   Index place = part.place(part.begin + part.team);
 #pragma unroll 1
   for (int done = 0; done < size; done += AHEAD * part.teams) {
-    Item held[AHEAD] = {};
+    Loaded<Item> held[AHEAD] = {};
 #pragma unroll
     for (int i = 0; i < AHEAD; ++i, place += stride)
-      if (done + i * part.teams + part.team < size && part.has_column()) held[i] = items[place];
+      if (done + i * part.teams + part.team < size && part.has_column())
+        held[i] = reinterpret_cast<const Loaded<Item>*>(items)[place];
 #pragma unroll
     for (int i = 0; i < AHEAD; ++i) {
       const int step = done + i * part.teams + part.team;
-      if (step - part.team < size) use(part.begin + step, held[i], step < size && part.has_column());
+      Item value;
+      memcpy(&value, &held[i], sizeof value);
+      if (step - part.team < size) use(part.begin + step, value, step < size && part.has_column());
     }
   }
 }

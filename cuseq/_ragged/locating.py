@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,8 +23,13 @@ class Found(NamedTuple):
 
 def checked_part(part: Any) -> Part:
     """An index for one axis, on the host. One that is on a GPU costs a wait."""
-    if isinstance(part, slice) or type(part) is int:
+    if type(part) is int:
         return part
+    if isinstance(part, slice):
+        try:
+            return slice(*(end if end is None else operator.index(end) for end in (part.start, part.stop, part.step)))
+        except TypeError:
+            raise TypeError("the bounds of a slice must be integers or None, the same for every sequence") from None
     array = on_host("an index", part)
     if array.ndim == 1 and not array.size and array.dtype != bool:
         return array.astype(np.int64)
@@ -138,7 +144,7 @@ def _sliced(part: slice, lengths: Integers) -> tuple[Any, Integers, int]:
     def end(bound: Any, default: Any) -> Any:
         if bound is None:
             return default
-        bound = max(-beyond, min(int(bound), beyond))
+        bound = max(-beyond, min(bound, beyond))
         return np.maximum(lengths + bound, low) if bound < 0 else np.minimum(bound, high)
 
     start, stop = end(part.start, low if step > 0 else high), end(part.stop, high if step > 0 else low)

@@ -139,7 +139,7 @@ def test_arithmetic_does_not_wait(emulated):
 def test_cupy_functions_that_call_our_methods():
     """These only call the method, so the real ones can be tried on host values."""
     x = numbered([2, 3]) % 3
-    for name in "sum prod mean var std min max argmin argmax sort argsort".split():  # noqa: SIM905
+    for name in "sum prod mean var std min max argmin argmax sort argsort flip".split():  # noqa: SIM905
         assert listed(getattr(real_cupy, name)(x, axis=1)) == listed(getattr(np, name)(x, axis=1))
     assert listed(real_cupy.clip(x, 1, None)) == [[1, 2], [1, 1, 2]]
     assert listed(real_cupy.copy(x)) == listed(x)

@@ -63,6 +63,13 @@ def test_any_lengths_and_type_on_the_host(numpy, operation, dtype):
     holds()
 
 
+@pytest.mark.parametrize("operation", ["sum", "argmax", "cumsum", "sort", "argsort"])
+@pytest.mark.parametrize("shape", [(), (40,)])
+def test_a_batch_too_large_to_pad_or_to_take_in_one_block(numpy, operation, shape):
+    lengths = [5] * 3000 + [0, 900] + [2, 5] * 500
+    check(numpy, operation, sample(sum(lengths), shape, np.float32), lengths)
+
+
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_any_lengths_levels_and_strides(device, operation):
     @given(lengths_lists, st.sampled_from([1, 3]), st.booleans(), st.data())

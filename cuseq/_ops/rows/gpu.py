@@ -56,9 +56,10 @@ def pad(gpu: Gpu, array: Array, lod: LoD, width: int, fill: Array, left: bool = 
 
 
 def unpad(gpu: Gpu, padded: Array, lod: LoD, left: bool = False) -> Array:
-    grid, row_shape = padded.shape[:2], padded.shape[2:]
-    out = gpu.empty((int(lod.offsets[-1]), *row_shape), padded.dtype)
-    return _move(gpu, "unpad_rows", padded, out, row_shape, gpu.offsets(lod), grid, left)
+    out = gpu.empty((int(lod.offsets[-1]), *padded.shape[2:]), padded.dtype)
+    return _move(
+        gpu, "drop_padding", padded, out, out.shape[1:], gpu.offsets(lod), (len(out),), *padded.shape[:2], left
+    )
 
 
 def _move(
@@ -71,13 +72,14 @@ def _move(
     grid: tuple[int, ...],
     *more: Any,
 ) -> Array:
-    """Launch one of trans_map.cu's functions over a grid of rows, with the widest word that alignment allows."""
+    """Launch a kernel over a grid of rows, with the widest word that alignment allows."""
     source = gpu.contiguous(source)
     row_bytes = math.prod(row_shape) * source.itemsize
     word_bytes = math.gcd(_WIDEST_WORD, row_bytes, source.data.ptr, out.data.ptr)
     words = row_bytes // word_bytes
     blocks = -(-math.prod(grid) * words // (_THREADS * _ITEMS))
-    mover = kernel("trans_map", function, WORD_BYTES=word_bytes, INDEX=table.dtype, ITEMS=_ITEMS)
+    file = "segment_unpad" if function == "drop_padding" else "trans_map"
+    mover = kernel(file, function, WORD_BYTES=word_bytes, INDEX=table.dtype, ITEMS=_ITEMS)
     gpu.launch(mover, blocks, _THREADS, source, out, table, *grid, words, *more)
     return out
 

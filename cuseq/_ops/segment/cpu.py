@@ -26,7 +26,7 @@ _UFUNCS: dict[str, np.ufunc] = {
 _WIDE = 8
 # NumPy adds the rows of a block one by one, so float32 would drift over more than this many.
 _LONG = 256
-_SMALL = 1 << 16  # numbers in a padded batch
+_SMALL = 1 << 18  # numbers in a padded batch
 
 
 @np.errstate(all="ignore")
