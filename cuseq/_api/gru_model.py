@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cuseq._api.forms import unwrap
 from cuseq._api.gru_checks import check_input, checked_cell, checked_direction, checked_like
+from cuseq._api.import_keras import read_keras
+from cuseq._api.import_onnx import read_onnx
+from cuseq._api.import_state import state_weights, torch_weights
 from cuseq._device import Array, device_named, device_of
 from cuseq._device.transfer import transfer
 from cuseq._ops import gru as ops
@@ -37,6 +40,36 @@ class GRU:
         self._cell = checked_cell(reset_after, activation, reverse, tf32)
         self._layers = [_joined(directions) for directions in _checked_layers(weights)]
         self._prepared = [ops.prepare(layer.w_hh) for layer in self._layers]
+
+    @classmethod
+    def from_torch(cls, module_or_state_dict: Any, *, prefix: str = "") -> GRU:
+        """From a PyTorch `GRU` or `GRUCell`, or its state dict; `prefix` finds one inside a larger model.
+
+        The weights are copied, and stay on their device. The model computes what the module does after `eval()`.
+        """
+        return cls(torch_weights(module_or_state_dict, prefix))
+
+    @classmethod
+    def from_paddle(cls, state_dict: Mapping[str, Any], *, prefix: str = "") -> GRU:
+        """From the state dict of a Paddle 2 or 3 `GRU`, as tensors or arrays; `prefix` finds one in a larger model."""
+        return cls(state_weights(state_dict, prefix))
+
+    @classmethod
+    def from_onnx(cls, model_or_path: Any, *, node: str | int | None = None) -> GRU:
+        """From one GRU node of an ONNX model. Among several, `node` gives its name, or its number counting from 0.
+
+        `clip`, a stored `initial_h`, and activations other than Sigmoid with Tanh or Relu are refused.
+        """
+        return cls(**read_onnx(model_or_path, node)._asdict())
+
+    @classmethod
+    def from_keras(cls, layer: Any) -> GRU:
+        """From a built Keras `GRU` or `GRUCell`, an `RNN` of such cells, or a `Bidirectional` that concatenates.
+
+        With `go_backwards`, each state stays beside its row, where Keras lists them last row first. `stateful`, and
+        activations other than sigmoid with tanh or relu, are refused.
+        """
+        return cls(**read_keras(layer)._asdict())
 
     def __call__(self, x: Any, h0: Array = None, *, lengths: Any = None) -> tuple[Any, Array]:
         """The top layer's states, directions side by side, in the form of `x`; and every last state.

@@ -1,0 +1,142 @@
+"""The forms in which PyTorch holds sequences, to and from flat rows.
+
+Each has `offsets`, on the CPU; `flatten`, for a tensor in that form; and `wrap`, its inverse. All are differentiable.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from cuseq._layout.integers import offsets_of
+from cuseq.torch._operations import operation
+
+
+class Padded:
+    """(steps, sequences, ...), or the other way round, with every row in use."""
+
+    def __init__(self, grid: tuple[int, int], batch_first: bool) -> None:
+        """`grid` is (sequences, steps)."""
+        self.grid, self._batch_first = grid, batch_first
+        self.offsets = torch.arange(grid[0] + 1, device="cpu") * grid[1]
+
+    @classmethod
+    def of(cls, like: Tensor, batch_first: bool) -> "Padded":
+        return cls((like.shape[0], like.shape[1]) if batch_first else (like.shape[1], like.shape[0]), batch_first)
+
+    def flatten(self, padded: Tensor) -> Tensor:
+        return (padded if self._batch_first else padded.transpose(0, 1)).flatten(0, 1)
+
+    def wrap(self, rows: Tensor) -> Tensor:
+        padded = rows.view(*self.grid, *rows.shape[1:])
+        return padded if self._batch_first else padded.transpose(0, 1).contiguous()
+
+
+class Masked:
+    """A padded tensor, of which a mask keeps any rows. A mask on a GPU costs one wait."""
+
+    def __init__(self, like: Tensor, mask: Tensor, batch_first: bool) -> None:
+        self._grid = mask.shape
+        kept = mask.bool() if batch_first else mask.bool().T
+        self.offsets = _offsets(kept.sum(1).cpu())
+        sequence, step = torch.nonzero_static(kept, size=_total(self.offsets)).unbind(1)
+        slow, fast = (sequence, step) if batch_first else (step, sequence)
+        self._places = _upload(torch.add(fast, slow, alpha=mask.shape[1]), like.device)
+
+    def flatten(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self._places)
+
+    def wrap(self, tags: Tensor) -> Tensor:
+        return _spread(tags, self._places, self._grid.numel(), -1).view(self._grid)
+
+
+class Jagged:
+    """A nested tensor, whose sequences may have gaps between them. Offsets on a GPU cost one wait."""
+
+    def __init__(self, name: str, like: Any) -> None:
+        if like.layout != torch.jagged or like._ragged_idx != 1:
+            raise ValueError(f"{name} must have layout=torch.jagged, and be ragged in dimension 1")
+        self._like, self._places = like, None
+        if like.lengths() is None:
+            self.offsets = like.offsets().cpu()
+            return
+        starts, lengths = torch.stack([like.offsets()[:-1], like.lengths()]).cpu()
+        self.offsets = _offsets(lengths)
+        rows = _total(self.offsets)
+        shifts = (starts - self.offsets[:-1]).repeat_interleave(lengths, output_size=rows)
+        self._places = _upload(shifts + torch.arange(rows, device="cpu"), like.device)
+
+    def flatten(self, jagged: Tensor) -> Tensor:
+        return jagged.values() if self._places is None else jagged.values().index_select(0, self._places)
+
+    def wrap(self, rows: Tensor) -> Tensor:
+        like = self._like
+        if self._places is not None:
+            rows = _spread(rows, self._places, like.values().shape[0], 0)
+        # Torch adds two nested tensors only if they share the very same offsets, and pads to the longest it knows of.
+        shortest, longest = like._maybe_min_seqlen, like._maybe_max_seqlen
+        return torch.nested.nested_tensor_from_jagged(rows, like.offsets(), like.lengths(), 1, shortest, longest)
+
+
+class Packed:
+    """The data of a `PackedSequence`. Flat rows keep its order of sequences, longest first."""
+
+    def __init__(self, like: PackedSequence) -> None:
+        data, batch_sizes, order, _ = like
+        count = _total(batch_sizes[:1]) if order is None else order.shape[0]
+        self.offsets, self._to_flat, self._to_packed = unpack(batch_sizes, count, data.shape[0], data.device)
+
+    # The gradient of a scatter is a gather, where that of a gather would be a sum by atomics.
+    def flatten(self, data: Tensor) -> Tensor:
+        return data.new_empty(data.shape).index_copy_(0, self._to_flat, data)
+
+    def wrap(self, rows: Tensor) -> Tensor:
+        return rows.new_empty(rows.shape).index_copy_(0, self._to_packed, rows)
+
+
+@operation
+def unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The offsets of packed sequences; and on `device`, where each packed row goes when flat, and the reverse."""
+    sizes = batch_sizes.numpy()
+    step_offsets, falls = offsets_of(sizes), sizes[:-1] - sizes[1:]
+    if not len(sizes) or (sizes[0], step_offsets[-1]) != (count, rows) or min(falls.min(initial=0), sizes[-1]) < 0:
+        raise ValueError(f"batch_sizes must start at the {count} sequences, never rise, and add up to the {rows} rows")
+    lengths = np.arange(len(sizes), 0, -1).repeat(np.concatenate([sizes[-1:], falls[::-1]]))
+    offsets = offsets_of(lengths)
+    # The host's work is by the sequence and the step; what is by the row falls to the device.
+    table = _upload(torch.from_numpy(np.concatenate([step_offsets, offsets])), device)
+    packed = torch.arange(rows, device=device)
+    steps = torch.searchsorted(table[1 : len(step_offsets)], packed, right=True)
+    flat = table[len(step_offsets) :].take(packed - table.take(steps)).add_(steps)
+    return torch.from_numpy(offsets), flat, torch.empty_like(flat).index_copy_(0, flat, packed)
+
+
+def _fake_unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> tuple[Tensor, ...]:
+    return batch_sizes.new_empty(count + 1), *(batch_sizes.new_empty(rows, device=device) for _ in range(2))
+
+
+unpack.register_fake(_fake_unpack)
+
+
+def _offsets(lengths: Tensor) -> Tensor:
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+
+
+def _total(numbers: Tensor) -> int:
+    """The last entry of a CPU tensor, as a size that the compiler does not specialise on."""
+    size: Any = numbers[-1].item()
+    torch._check(size >= 0)
+    return size
+
+
+def _upload(index: Tensor, device: torch.device) -> Tensor:
+    # A copy from pageable memory may wait for the GPU. The compiler cannot pin.
+    if index.is_cpu and device.type == "cuda" and not torch.compiler.is_compiling():
+        return index.pin_memory().to(device, non_blocking=True)
+    return index.to(device)
+
+
+def _spread(rows: Tensor, places: Tensor, count: int, fill: int) -> Tensor:
+    return rows.new_full((count, *rows.shape[1:]), fill).index_copy_(0, places, rows)
