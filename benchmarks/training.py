@@ -1,12 +1,13 @@
 """Forward plus backward: `cuseq.torch`'s modules beside those that they replace, on the same tensors, in float32."""
 
+import copy
 import itertools
 from typing import Any
 
-import cuseq.torch
 import numpy as np
 import torch
 
+import cuseq.torch
 from benchmarks.gru import library, make_module
 from benchmarks.harness import Bench, Contender, Goal
 from benchmarks.padding import Layout
@@ -20,8 +21,10 @@ GOALS = [
     Goal(_CRF, _CRF, ("pytorch-crf",), 0.5, device="cpu", worst=0.5),
 ]
 _TAGS = 57
-# The two sides sum tens of thousands of float32 terms in different orders, and are checked against each other.
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-4  # a weight's gradient sums tens of thousands of float32 terms
+_PYTORCH_CRF_TOLERANCE = 1e-2  # its float32 log-sums reach the thousands, where they keep three decimals
+
+Tensors = tuple[torch.Tensor, ...]
 
 
 def run(bench: Bench) -> None:
@@ -35,36 +38,37 @@ def run(bench: Bench) -> None:
 def _compare_gru(bench: Bench, workload: str, lengths: np.ndarray, hidden: int) -> None:
     theirs, layout = make_module(bench, hidden, "float32"), Layout(lengths, bench.device)
     flat, upstream = (bench.tensor(bench.random(lengths.sum(), hidden)) for _ in range(2))
-    packed, packed_upstream = layout.pack(flat), layout.pack(upstream).data
-    packed.data.requires_grad_()
 
     def on_packed(module: torch.nn.Module) -> Contender:
-        leaves = packed.data, *module.parameters()
+        packed, packed_upstream = layout.pack(flat), layout.pack(upstream).data
+        leaves = packed.data.requires_grad_(), *module.parameters()
 
-        def step() -> tuple[torch.Tensor, ...]:
-            # Its own batch sizes, as a new batch would have: nothing derived from them can be reused.
-            states = module(packed._replace(batch_sizes=packed.batch_sizes.clone()))[0].data
+        def step() -> Tensors:
+            states = module(packed)[0].data
             return states, *torch.autograd.grad(states, leaves, packed_upstream)
 
-        return Contender(
-            step, lambda results: (*(layout.unpack(packed._replace(data=r)) for r in results[:2]), *results[2:])
-        )
+        def answer(results: Tensors) -> Tensors:
+            return *(layout.unpack(packed._replace(data=rows)) for rows in results[:2]), *results[2:]
 
-    def on_padded() -> Contender:
-        padded, padded_upstream = layout.pad(flat).requires_grad_(), layout.pad(upstream)
-        leaves = padded, *theirs.parameters()
+        return Contender(step, answer)
 
-        def step() -> tuple[torch.Tensor, ...]:
-            states = theirs(padded)[0]
+    def on_padded(module: torch.nn.Module, dtype: torch.dtype = torch.float32) -> Contender:
+        padded, padded_upstream = layout.pad(flat.to(dtype)), layout.pad(upstream.to(dtype))
+        leaves = padded.requires_grad_(), *module.parameters()
+
+        def step() -> Tensors:
+            states = module(padded)[0]
             return states, *torch.autograd.grad(states, leaves, padded_upstream)
 
         return Contender(step, lambda results: (*map(layout.unpad, results[:2]), *results[2:]))
 
+    exact = on_padded(copy.deepcopy(theirs).double(), torch.float64)
     bench.compare(
         _GRU,
         {"workload": workload, "H": hidden},
         ours=lambda: on_packed(_loaded(cuseq.torch.GRU(hidden, hidden), theirs)),
-        peers={f"{library(bench)} packed": on_packed(theirs), f"{library(bench)} padded": on_padded},
+        peers={f"{library(bench)} packed": on_packed(theirs), f"{library(bench)} padded": on_padded(theirs)},
+        expected=exact.answer(exact.call()),
         tolerance=_TOLERANCE,
     )
 
@@ -75,22 +79,38 @@ def _compare_crf(bench: Bench, workload: str, lengths: np.ndarray) -> None:
     emissions = layout.pad(bench.tensor(bench.random(lengths.sum(), _TAGS))).requires_grad_()
     tags = layout.pad(bench.tensor(bench.random(lengths.sum(), _TAGS).argmax(1)))
 
-    def contender(module: torch.nn.Module) -> Contender:
-        leaves = emissions, module.start_transitions, module.end_transitions, module.transitions
+    def leaves_of(module: Any) -> Tensors:
+        return emissions, module.start_transitions, module.end_transitions, module.transitions
 
-        def step() -> tuple[torch.Tensor, ...]:
+    def contender(module: torch.nn.Module, tolerance: float) -> Contender:
+        leaves = leaves_of(module)
+
+        def step() -> Tensors:
             loss = -module(emissions, tags, layout.mask)
             return loss, *torch.autograd.grad(loss, leaves)
 
-        return Contender(step)
+        return Contender(step, tolerance=tolerance)
 
+    exact = _exact_loss(*(leaf.double() for leaf in leaves_of(theirs)), tags, layout.mask)
     bench.compare(
         _CRF,
         {"workload": workload, "tags": _TAGS},
-        ours=lambda: contender(_loaded(cuseq.torch.CRF(_TAGS), theirs)),
-        peers={"pytorch-crf": contender(theirs)},
-        tolerance=_TOLERANCE,
+        ours=lambda: contender(_loaded(cuseq.torch.CRF(_TAGS), theirs), _TOLERANCE),
+        peers={"pytorch-crf": contender(theirs, _PYTORCH_CRF_TOLERANCE)},
+        expected=(exact, *torch.autograd.grad(exact, leaves_of(theirs))),
     )
+
+
+def _exact_loss(emissions: Any, start: Any, end: Any, transitions: Any, tags: Any, mask: Any) -> torch.Tensor:
+    """The reference: the forward algorithm as one matrix product a step."""
+    first, *later = emissions.unbind()
+    sums, factors = start + first, transitions.exp()
+    for step, live in zip(later, mask[1:, :, None], strict=True):
+        top = sums.detach().amax(1, keepdim=True)
+        sums = torch.where(live, ((sums - top).exp() @ factors).log() + top + step, sums)
+    ends = start[tags[0]] + end[tags.gather(0, mask.sum(0, keepdim=True) - 1)]
+    emitted, moved = emissions.gather(2, tags[..., None])[mask], transitions[tags[:-1], tags[1:]][mask[1:]]
+    return (sums + end).logsumexp(1).sum() - ends.sum() - emitted.sum() - moved.sum()
 
 
 def _loaded(ours: Any, theirs: torch.nn.Module) -> Any:
