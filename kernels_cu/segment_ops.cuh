@@ -51,12 +51,13 @@ template <class T> using Min = Extreme<T, false>;
 
 template <class T, bool LARGEST> struct ArgExtreme {
   using Order = Extreme<T, LARGEST>;
-  struct State { T value; Index row; };
-  __device__ static State of(T value, Index row) { return {value, row}; }
-  __device__ static State empty() { return {Order::empty(), highest<Index>()}; }
+  struct State { T value[8 / sizeof(T)]; Index row; };  // only value[0] counts; the zeros after it leave no byte unset
+  __device__ static State of(T value, Index row) { return {{value}, row}; }
+  __device__ static State empty() { return of(Order::empty(), highest<Index>()); }
   __device__ static State join(State a, State b) {
-    const bool second = Order::beats(b.value, a.value) || (b.row < a.row && !Order::beats(a.value, b.value));
-    return {second ? b.value : a.value, second ? b.row : a.row};
+    const T ours = a.value[0], theirs = b.value[0];
+    const bool second = Order::beats(theirs, ours) || (b.row < a.row && !Order::beats(ours, theirs));
+    return of(second ? theirs : ours, second ? b.row : a.row);
   }
   __device__ static Index result(State state, Index begin, Index end) { return begin == end ? -1 : state.row - begin; }
 };
