@@ -7,7 +7,7 @@ CUDA := $(shell $(PYTHON) cuseq/_device/driver.py)
 # Each test process gets one core, so its libraries must not spread over all of them.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: demo test test-slow test-asan test-gpu sanitize-gpu bench lint
+.PHONY: demo test test-slow test-asan test-gpu sanitize-gpu bench docs lint
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m cuseq.demo $(ARGS)
@@ -20,19 +20,22 @@ test-slow: $(VENV)/.dev
 
 test-asan: $(VENV)/.dev
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-	$(PYTEST) -k "emulat and not planted and not compiles" --thread-orders 7 $(ARGS)
+	$(PYTEST) -m "emulated and not slow" -k "not planted and not compile" --thread-orders 7 $(ARGS)
 
 test-gpu: $(VENV)/.dev
-	$(BIN)/python -m pytest --require-gpu -k cuda -m "slow or not slow" $(ARGS)
+	$(BIN)/python -m pytest --require-gpu -m cuda $(ARGS)
 
 sanitize-gpu: $(VENV)/.dev
 	for tool in memcheck racecheck; do \
-	  CUSEQ_TEST_NO_POOL=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    $(BIN)/python -m pytest --require-gpu -k cuda $(ARGS) || exit 1; \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 \
+	    $(BIN)/python -m pytest --require-gpu --no-pool -m "cuda and not slow" $(ARGS) || exit 1; \
 	done
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

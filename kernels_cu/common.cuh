@@ -46,6 +46,16 @@ struct Address {
 
 __device__ inline Index thread_in_grid() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+// The sequence that holds `row`, known to lie in [low, high). An empty sequence is never the answer.
+__device__ inline Index sequence_of(Index row, const Index* __restrict__ offsets, Index low, Index high) {
+  while (high - low > 1) {
+    const Index middle = (low + high) / 2;
+    if (offsets[middle] <= row) low = middle;
+    else high = middle;
+  }
+  return low;
+}
+
 // A barrier for a team of blocks in a cooperative grid. The team's counter starts at zero.
 struct TeamBarrier {
   unsigned long long* counter;

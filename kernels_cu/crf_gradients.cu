@@ -34,16 +34,6 @@ extern "C" __global__ void crf_score(const Emission* emissions, const Index* sch
   scores[span.sequence] = !gold || isnan(partition) ? partition : path == forbidden() ? path : path - partition;
 }
 
-__device__ inline Index sequence_of(Index row, const Index* __restrict__ offsets, Index sequences) {
-  Index low = 0, high = sequences;
-  while (high - low > 1) {
-    const Index middle = (low + high) / 2;
-    if (offsets[middle] <= row) low = middle;
-    else high = middle;
-  }
-  return low;
-}
-
 // `lanes` neighbours turn one row of the reversed sweep's messages, in `d_emissions`, into that row's gradient.
 extern "C" __global__ void crf_marginals(const Emission* __restrict__ emissions, const Score* __restrict__ messages,
                                          const Index* gold, Index rows, Index tags, Score* d_emissions, Note* notes,
@@ -56,7 +46,7 @@ extern "C" __global__ void crf_marginals(const Emission* __restrict__ emissions,
   const LogSum all = fold_row<LogSum>(row < rows ? tags : 0, through, lanes);
   if (row >= rows) return;
 
-  const Index sequence = sequence_of(row, offsets, sequences);
+  const Index sequence = sequence_of(row, offsets, 0, sequences);
   const Score score = scores[sequence], given = weights ? weights[sequence] : 1;
   const Score weight = given == 0 || score == forbidden() ? 0 : isnan(score) ? score : given;
   const Score scale = (gold ? -weight : weight) / all.sum;

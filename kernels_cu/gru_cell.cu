@@ -36,11 +36,7 @@ __device__ void gru_cell(Index i, LAYER_PARAMETERS, const Index* order, Sum* car
 __device__ void gru_previous(Index i, REAL* previous, const REAL* states, const REAL* h0, const Index* offsets,
                              Index sequences, Index hidden, Index directions, Index reverse) {
   const Index width = directions * hidden, row = i / width, direction = i % width / hidden;
-  Index sequence = 0;
-  for (Index beyond = sequences; beyond - sequence > 1;) {
-    const Index middle = (sequence + beyond) / 2;
-    (offsets[middle] <= row ? sequence : beyond) = middle;
-  }
+  const Index sequence = sequence_of(row, offsets, 0, sequences);
   const bool reversed = reverse != direction;
   if (row != (reversed ? offsets[sequence + 1] - 1 : offsets[sequence])) previous[i] = states[reversed ? i + width : i - width];
   else previous[i] = h0 ? h0[(direction * sequences + sequence) * hidden + i % hidden] : REAL(0.f);

@@ -160,10 +160,10 @@ __device__ void run_tile(const Layer& layer, const Share& share, Index first_col
 }
 
 // padded_weights: [D, 3, padded, padded], each gate transposed for the backward pass.
-// table: the sequences from longest to shortest, then the offsets. counters: zero, 128 bytes for each team.
+// schedule: the offsets, then the sequences from longest to shortest. counters: zero, 128 bytes for each team.
 // Either each direction has as many teams, or one team takes both in turn.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-gru_grid(LAYER_PARAMETERS, const Piece* padded_weights, Index padded, const Index* table, REAL* posted,
+gru_grid(LAYER_PARAMETERS, const Piece* padded_weights, Index padded, const Index* schedule, REAL* posted,
          unsigned long long* counters) {
   const Layer layer = LAYER_FROM_PARAMETERS;
   const unsigned members = (padded + UNITS - 1) / UNITS;
@@ -174,7 +174,7 @@ gru_grid(LAYER_PARAMETERS, const Piece* padded_weights, Index padded, const Inde
 
   for (int job = team; job < shares * layer.directions; job += teams) {
     const int direction = job % layer.directions;
-    const Share share = {table, table + sequences, job / layer.directions, shares, sequences};
+    const Share share = {schedule + sequences + 1, schedule, job / layer.directions, shares, sequences};
     products.use_weights(padded_weights + direction * 3 * padded * (padded / PIECE));
     Cell cells[CELLS];
 #pragma unroll

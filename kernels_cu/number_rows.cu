@@ -3,12 +3,6 @@
 #include "common.cuh"
 
 __device__ inline void number_rows(Index row, const Index* offsets, Index sequences, Index by_place, Index* out) {
-  // offsets[low] <= row < offsets[high] throughout, so an empty sequence is never the answer.
-  Index low = 0, high = sequences;
-  while (high - low > 1) {
-    const Index middle = (low + high) / 2;
-    if (offsets[middle] <= row) low = middle;
-    else high = middle;
-  }
-  out[row] = by_place ? row - offsets[low] : low;
+  const Index sequence = sequence_of(row, offsets, 0, sequences);
+  out[row] = by_place ? row - offsets[sequence] : sequence;
 }

@@ -1,5 +1,6 @@
 """One test body, three places to run: NumPy, the emulator, and CuPy on a real GPU."""
 
+import contextlib
 import functools
 import os
 from pathlib import Path
@@ -11,7 +12,8 @@ import pytest
 import cuseq
 from cuseq._device.driver import working_cupy
 
-SHARED = Path(__file__).parents[2] / "shared"
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 hypothesis.settings.register_profile(
@@ -27,12 +29,26 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, where there is no GPU")
+    parser.addoption("--no-pool", action="store_true", help="give each GPU array its own memory, for memcheck")
     parser.addoption("--thread-orders", default="0,1,2", help="the emulator's: 0 forward, 1 reverse, others shuffle")
 
 
 def pytest_configure(config):
     if config.getoption("--require-gpu") and why_no_gpu():
         raise pytest.UsageError(f"--require-gpu was given, but {why_no_gpu()}")
+    if config.getoption("--no-pool"):
+        working_cupy().cuda.set_allocator(None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        uses = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
+        if "cuda" in uses:
+            item.add_marker("cuda")
+        if uses & {"emulator", "emulated"}:
+            item.add_marker("emulated")
 
 
 @functools.cache
@@ -50,6 +66,10 @@ class Place:
     def __init__(self, name, xp, emulator=None):
         self.name, self.xp, self.emulator = name, xp, emulator
 
+    def current(self):
+        """A context in which the test itself may compute on this device's arrays."""
+        return contextlib.nullcontext() if self.xp is np else self.xp.cuda.Device(int(self.name[5:]))
+
     def put(self, value):
         """A copy here of an array or a Ragged; lists, tuples and dicts of them are copied entry by entry."""
         if isinstance(value, cuseq.Ragged):
@@ -58,7 +78,7 @@ class Place:
             return _each(self.put, value)
         if self.xp is np:
             return value.copy("K")
-        with self.xp.cuda.Device(int(self.name[5:])):
+        with self.current():
             return self.xp.asarray(value)
 
     def get(self, value):

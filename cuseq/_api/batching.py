@@ -14,8 +14,6 @@ from cuseq._layout.sampling import Schedule
 from cuseq._ops import rows
 from cuseq._ragged import Ragged
 
-__all__ = ["PackedRows", "TokenBatchSampler", "balance", "fill_packs", "pack"]
-
 # No budget needs to be larger, and sums of this size still fit in 64 bits.
 _MOST_TOKENS = 2**62
 

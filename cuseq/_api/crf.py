@@ -3,23 +3,9 @@
 from typing import Any, NamedTuple
 
 from cuseq._api.crf_arguments import checked_model, checked_tags, checked_weights
-from cuseq._api.tag_schemes import AllowedTransitions, allowed_transitions
 from cuseq._device import Array
 from cuseq._layout.integers import whole_number
 from cuseq._ops import crf
-
-__all__ = [
-    "AllowedTransitions",
-    "CRFGradients",
-    "allowed_transitions",
-    "crf_gradients",
-    "crf_log_likelihood",
-    "crf_log_partition",
-    "crf_marginals",
-    "crf_transition_counts",
-    "viterbi",
-    "viterbi_nbest",
-]
 
 MOST_PATHS = 4096
 

@@ -1,6 +1,6 @@
 """One GRU layer in one direction, and its gradients."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuseq._api.forms import Form, unwrap
 from cuseq._api.gru_checks import check_input, checked_cell, checked_direction, checked_like, with_direction
@@ -8,6 +8,20 @@ from cuseq._device import Array, device_of
 from cuseq._layout.lod import check_same_offsets
 from cuseq._ops import gru as ops
 from cuseq._ragged import Ragged
+
+
+class GRUGradients(NamedTuple):
+    """What `gru_gradients` returns: a gradient for each argument of `gru`, or None for a weight that was None."""
+
+    x: Any
+    w_ih: Array
+    w_hh: Array
+    b_ih: Array
+    b_hh: Array
+    h0: Array
+
+
+GRUGradients.__module__ = "cuseq"
 
 
 def gru(
@@ -27,7 +41,8 @@ def gru(
     """Run a GRU over every sequence. Returns the states, in the form of `x`, and each sequence's last state.
 
     All arrays have one device and one dtype: float16, bfloat16, float32 or float64. Gates are in PyTorch's
-    order, r z n. Nothing waits for the GPU, except to read `lengths` that are on it.
+    order, r z n. H may be up to 32,768, and there may be up to 2**31 - 1 rows. Nothing waits for the GPU, except
+    to read `lengths` that are on it.
 
     Args:
         x: A `Ragged`, or with `lengths` a flat (rows, I) or padded (sequences, steps, I) array.
@@ -61,10 +76,8 @@ def gru_gradients(
     activation: str = "tanh",
     tf32: bool = False,
     lengths: Any = None,
-) -> dict[str, Any]:
-    """The gradients of a loss for the arguments of `gru`, by name: "x", "w_ih", "w_hh", "b_ih", "b_hh" and "h0".
-
-    A weight that is None has the gradient None. The same call gives the same bits every time.
+) -> GRUGradients:
+    """The gradients of a loss for the arguments of `gru`. The same call gives the same bits every time.
 
     Args:
         d_states: The loss's gradient for the states, in the form of `x`; zero by default.
@@ -81,8 +94,7 @@ def gru_gradients(
         with device_of(values) as device:
             d_states = device.zeros(states.shape, states.dtype)
     d_x, d_layer, d_h0 = ops.backward(values, form.lod, layer, cell, h0, states, d_states, d_last)
-    named = {name: d if d is None or name == "w_ih" else d[0] for name, d in d_layer._asdict().items()}
-    return {"x": form.wrap(d_x), **named, "h0": d_h0[0]}
+    return GRUGradients(form.wrap(d_x), d_layer.w_ih, *(None if d is None else d[0] for d in (*d_layer[1:], d_h0)))
 
 
 def _checked(x: Any, lengths: Any, weights: tuple[Array, ...], h0: Array) -> tuple[Array, Form, ops.Layer, Array]:

@@ -7,6 +7,9 @@ from cuseq._device import Array, as_array, common_device
 from cuseq._device.dtypes import is_float
 from cuseq._ops.gru import Cell, Layer
 
+# The kernels index the weights, and cuBLAS counts rows, in 32 bits.
+MOST_HIDDEN, MOST_ROWS = 32768, 2**31 - 1
+
 
 def checked_cell(reset_after: bool, activation: str, reverse: bool, tf32: bool) -> Cell:
     if activation not in ("tanh", "relu"):
@@ -19,6 +22,8 @@ def checked_direction(weights: Sequence[Any], where: str = "") -> Layer:
     w_hh = as_array(f"w_hh{where}", weights[1])
     if w_hh.ndim != 2 or not w_hh.size or w_hh.shape[0] != 3 * w_hh.shape[1]:
         raise ValueError(f"w_hh{where} must have shape (3H, H), not {w_hh.shape}")
+    if w_hh.shape[1] > MOST_HIDDEN:
+        raise ValueError(f"w_hh{where} has {w_hh.shape[1]} hidden units, but the limit is {MOST_HIDDEN}")
     if not is_float(w_hh.dtype):
         raise TypeError(f"w_hh{where} must be float16, bfloat16, float32 or float64, not {w_hh.dtype}")
     gates = len(w_hh)
@@ -29,6 +34,8 @@ def checked_direction(weights: Sequence[Any], where: str = "") -> Layer:
 
 
 def check_input(x: Array, layer: Layer) -> None:
+    if len(x) > MOST_ROWS:
+        raise ValueError(f"x has {len(x)} rows, but the limit is {MOST_ROWS}; split the batch")
     directions, gates, _ = layer.w_hh.shape
     checked_like("x", x, ("rows", directions * gates if layer.w_ih is None else layer.w_ih.shape[1]), layer.w_hh)
 

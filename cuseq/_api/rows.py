@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from cuseq._device import CPU, Array, as_array, common_device, device_of
 from cuseq._layout.integers import integers
 from cuseq._layout.lod import LoD, as_lod, check_rows
@@ -69,9 +71,7 @@ def _with_rows(name: str, array: Array) -> Array:
 
 def _checked_index(index: Any, array: Array, bound: int, unique: bool) -> Array:
     index = as_array("index", index)
-    if device_of(index) is not device_of(array) or device_of(index) is CPU or index.dtype.kind not in "iu":
+    if index.ndim != 1 or index.dtype.kind not in "iu" or device_of(index) not in (CPU, device_of(array)):
         index = integers("index", index)
-    elif index.ndim != 1:
-        raise ValueError(f"index must be one-dimensional, but has shape {index.shape}")
     rows.check_index(index, bound, "index", unique)
-    return index
+    return index.astype(np.int64, copy=False) if device_of(index) is CPU else index

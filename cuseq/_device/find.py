@@ -60,6 +60,11 @@ def device_named(name: str) -> Device:
     return _gpu(cupy, index)
 
 
+def all_gpus() -> list[Gpu]:
+    cupy = working_cupy()
+    return [_gpu(cupy, index) for index in range(cupy.cuda.runtime.getDeviceCount())]
+
+
 def by_device(on_cpu: Callable[P, T], on_gpu: Callable[Concatenate[Gpu, P], T]) -> Callable[P, T]:
     """One function of two, chosen by where its first argument lives. `on_gpu` is given that GPU first."""
 

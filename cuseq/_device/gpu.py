@@ -1,5 +1,6 @@
 """One GPU: the seam between the operations and CuPy."""
 
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -9,10 +10,13 @@ from fastrlock.rlock import FastRLock
 from cuseq._device import blas
 from cuseq._device.cpu import Array
 from cuseq._device.kernels import Kernel
+from cuseq._layout.integers import longest_first
 from cuseq._layout.lod import LoD, derived
 
 _DEFAULT_SHARED_BYTES = 48 << 10
 _MOST_BLOCKS = 2**31 - 1
+_INTEGERS = int | np.integer | np.bool_
+_PER_THREAD_STREAM = 2  # one address that stands for another stream in every thread
 
 
 class Limits(NamedTuple):
@@ -47,6 +51,11 @@ class Gpu:
     def __exit__(self, *error: object) -> None:
         self._cuda.__exit__(*error)
 
+    def describe(self) -> str:
+        model = self.xp.cuda.runtime.getDeviceProperties(self._cuda.id)["name"].decode()
+        architecture, processors, shared_bytes, _ = self.limits
+        return f"{model}, sm_{architecture}, {processors} processors, {shared_bytes >> 10} KiB of shared memory a block"
+
     def refuse_capture(self) -> None:
         """A captured graph would replay the addresses of offsets that are long gone."""
         stream = self.xp.cuda.get_current_stream()
@@ -74,12 +83,16 @@ class Gpu:
         # Each stream has its own copy, since it would not wait for another's upload. Holding on to the
         # stream keeps its address from being reused.
         stream = self.xp.cuda.get_current_stream()
-        key = self, stream.ptr, build, arguments
+        key = self, stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.get_ident(), build, arguments
         return derived(lod, key, lambda: (self.upload(build(lod, *arguments)), stream))[0]
 
     def offsets(self, lod: LoD) -> Array:
         """The last level's offsets, as int64."""
         return self.table(lod, _offsets)
+
+    def schedule(self, lod: LoD) -> Array:
+        """The offsets, then the sequences from longest to shortest."""
+        return self.table(lod, _schedule)
 
     def matmul(self, a: Array, b: Array, out: Array = None, *, add: bool = False, tf32: bool = False) -> Array:
         """`a @ b`, written or added to `out`, summed in float32 at least, and in TF32 only on request.
@@ -158,18 +171,22 @@ class Gpu:
 
     def _checked(self, argument: Any) -> Any:
         """CuPy would pass a view's address without its strides, and a NumPy scalar at its own width."""
+        if argument is None or type(argument) is int:
+            return argument
         if isinstance(argument, self.xp.ndarray):
             if not argument.flags.c_contiguous:
                 raise TypeError("a kernel's arrays must be contiguous")
             return argument
-        if isinstance(argument, int | np.integer | np.bool_):
+        if isinstance(argument, _INTEGERS):
             return int(argument)
         if isinstance(argument, float | np.floating):
             return float(argument)
-        if argument is not None:
-            raise TypeError(f"a kernel cannot take a {type(argument).__name__}")
-        return None
+        raise TypeError(f"a kernel cannot take a {type(argument).__name__}")
 
 
 def _offsets(lod: LoD) -> Array:
     return lod.offsets
+
+
+def _schedule(lod: LoD) -> Array:
+    return np.concatenate((lod.offsets, longest_first(lod.lengths)))

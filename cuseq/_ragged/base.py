@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 class Base:
     def __init__(self, values: Array, lod: Any) -> None:
+        if hasattr(values, "tocsr"):
+            raise TypeError("values must be a dense array; a sparse matrix can be a field of a Batch")
         self._values, self._lod = as_array("values", values), as_lod(lod)
         if not self._values.ndim:
             raise ValueError("values must have at least one dimension, its rows")
@@ -112,26 +116,32 @@ def _holds_sequences(entries: list[Any]) -> bool:
     """Whether the entries' own entries are sequences, and not rows."""
     if not all(isinstance(entry, list | tuple) for entry in entries):
         return False
+    sample = next(itertools.chain.from_iterable(entries), None)
+    if not isinstance(sample, list | tuple):
+        return is_array(sample) and sample.ndim > 0
     inner = list(itertools.chain.from_iterable(entries))
-    if not inner or not all(isinstance(item, list | tuple) or (is_array(item) and item.ndim) for item in inner):
-        return False
-    return len(set(map(len, inner))) > 1 or _holds_sequences(inner)
+    return len(set(map(operator.length_hint, inner))) > 1 or _holds_sequences(inner)
 
 
 def _joined(sequences: list[Any], dtype: Any) -> Array:
-    arrays = {f"sequence {n}": as_array(f"sequence {n}", sequence) for n, sequence in enumerate(sequences)}
-    for name, array in arrays.items():
+    if all(isinstance(sequence, list | tuple) for sequence in sequences):
+        with contextlib.suppress(ValueError):  # the slower way below names the sequence at fault
+            return np.array(list(itertools.chain.from_iterable(sequences)), dtype)
+    arrays = {n: s if is_array(s) else as_array(f"sequence {n}", s) for n, s in enumerate(sequences)}
+    for n, array in arrays.items():
         if not array.ndim:
-            raise TypeError(f"{name} is a single value; from_list takes a list of sequences")
-    # An empty list says nothing of the dtype or the features.
-    typed = {name: a for (name, a), given in zip(arrays.items(), sequences, strict=True) if len(a) or is_array(given)}
-    typed = {name: array for name, array in typed.items() if len(array)} or dict(list(typed.items())[:1])
-    if not typed:
+            raise TypeError(f"sequence {n} is a single value; from_list takes a list of sequences")
+    # An empty sequence has a say in the dtype and the features only where there is nothing else.
+    arrays = {n: a for n, a in arrays.items() if len(a)} or {n: a for n, a in arrays.items() if is_array(sequences[n])}
+    if not arrays:
         return np.empty(0, dtype)
-    first_name, first = next(iter(typed.items()))
-    for name, array in typed.items():
-        if array.shape[1:] != first.shape[1:]:
-            raise ValueError(f"{name} has rows of shape {array.shape[1:]}, but {first_name} of {first.shape[1:]}")
-    with common_device(**typed) as device:
-        values = device.xp.concatenate(list(typed.values()))
-        return device.contiguous(values, None if dtype is None else np.dtype(dtype))
+    first, device = next(iter(arrays)), device_of(next(iter(arrays.values())))
+    row_shape = arrays[first].shape[1:]
+    for n, array in arrays.items():
+        if array.shape[1:] != row_shape:
+            raise ValueError(f"sequence {n} has rows of shape {array.shape[1:]}, but sequence {first} of {row_shape}")
+        if device_of(array) is not device:
+            common_device(**{f"sequence {first}": arrays[first], f"sequence {n}": array})
+    with device:
+        parts = [array if dtype is None else array.astype(dtype, copy=False) for array in arrays.values()]
+        return device.contiguous(device.xp.concatenate(parts))

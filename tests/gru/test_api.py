@@ -47,7 +47,7 @@ def test_any_batch_equals_one_sequence_at_a_time(device, monkeypatch, lengths, a
     assert_allclose(last, true_last, atol=1e-5, strict=True)
 
     d = {"d_states": true_states, "d_last": true_last}
-    gradients = device.get(cuseq.gru_gradients(**given, **device.put(d), **options))
+    gradients = device.get(cuseq.gru_gradients(**given, **device.put(d), **options)._asdict())
     for name, true in reference.gradients(arguments, **d, **options).items():
         assert_allclose(gradients[name], true, atol=1e-5 * max(abs(true).max(), 1), err_msg=name)
     assert {name for name, gradient in gradients.items() if gradient is None} == absent - {"h0"}
@@ -70,8 +70,8 @@ def test_every_form_gets_its_own_back(device):
     states, _ = cuseq.gru(padded, **arguments, lengths=lengths)
     assert_array_equal(device.get(states), x.with_values(flat).to_padded(width=4))
 
-    d_flat = cuseq.gru_gradients(device.put(x), **arguments, d_states=device.put(x.with_values(flat)))["x"]
-    d_padded = cuseq.gru_gradients(padded, **arguments, d_states=states, states=states, lengths=lengths)["x"]
+    d_flat = cuseq.gru_gradients(device.put(x), **arguments, d_states=device.put(x.with_values(flat))).x
+    d_padded = cuseq.gru_gradients(padded, **arguments, d_states=states, states=states, lengths=lengths).x
     assert_array_equal(device.get(d_padded), device.get(d_flat).to_padded(width=4))
 
 
@@ -82,7 +82,7 @@ def test_batches_without_rows(device, lengths, dtype):
     states, last = device.get(cuseq.gru(**device.put(arguments), lengths=lengths))
     assert_array_equal(states, np.empty((0, HIDDEN), dtype), strict=True)
     assert_array_equal(last, arguments["h0"], strict=True)
-    gradients = device.get(cuseq.gru_gradients(**device.put(arguments | {"d_last": last}), lengths=lengths))
+    gradients = device.get(cuseq.gru_gradients(**device.put(arguments | {"d_last": last}), lengths=lengths)._asdict())
     assert_array_equal(gradients.pop("h0"), last)
     for name, gradient in gradients.items():
         assert_array_equal(gradient, np.zeros_like(arguments[name]), strict=True)
@@ -102,8 +102,8 @@ def test_strided_arguments_equal_contiguous_ones(device, hidden, layout):
     arguments |= {"d_states": np.ones((5, hidden), np.float32), "d_last": arguments["h0"]}
     expected = cuseq.gru_gradients(**arguments, lengths=LENGTHS)
     found = cuseq.gru_gradients(**{name: strided(array) for name, array in arguments.items()}, lengths=LENGTHS)
-    for name, gradient in device.get(found).items():
-        assert_allclose(gradient, expected[name], atol=1e-5)
+    for name, gradient in device.get(found._asdict()).items():
+        assert_allclose(gradient, getattr(expected, name), atol=1e-5)
 
 
 def test_a_stack_equals_pytorch_in_the_callers_order(device):
@@ -122,7 +122,7 @@ def test_a_model_keeps_its_options_and_its_own_weights(device):
     arguments, options = case(h0=None), {"reset_after": False, "activation": "relu", "reverse": True}
     weights = device.put([arguments[name] for name in reference.NAMES[1:5]])
     model = cuseq.GRU([[weights, [*weights[:2], None, None]]], **options)
-    with weights[1].device if device.name != "cpu" else np.errstate():
+    with device.current():
         weights[1].fill(0)
     model = copy.deepcopy(model.to_device("cpu")).to_device(device.name)
     states, _ = device.get(model(device.put(arguments["x"]), lengths=LENGTHS))
@@ -152,6 +152,16 @@ def test_a_model_keeps_its_options_and_its_own_weights(device):
 def test_bad_arguments_are_named(device, changes, error, message):
     with pytest.raises(error, match=message):
         cuseq.gru(**device.put(case() | {"lengths": LENGTHS} | changes))
+
+
+def test_past_the_limits_nothing_is_allocated():
+    def huge(*shape):
+        return np.broadcast_to(np.float32(0), shape)
+
+    with pytest.raises(ValueError, match="32769 hidden units, but the limit is 32768"):
+        cuseq.gru(huge(1, 3 * 32769), None, huge(3 * 32769, 32769), lengths=[1])
+    with pytest.raises(ValueError, match="2147483648 rows, but the limit is 2147483647"):
+        cuseq.gru(huge(2**31, 3), None, huge(3, 1), lengths=[2**31])
 
 
 def test_bad_models_are_named():

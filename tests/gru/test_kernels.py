@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cuseq
+from cuseq._device import Limits, device_named
 from cuseq._ops import gru as ops
 from cuseq._ops.gru import per_step, time_loops
 from tests.emulator import AMPERE, HOPPER, TURING, Card, nvrtc
@@ -192,7 +194,7 @@ SOLO, CLUSTER, GRID = (
         (CLUSTER, "\n  cluster_sync();\n", "\n"),
         (CLUSTER, "i * SLICES, 4 * SLICES", "i, 4 * SLICES"),
         (GRID, "barrier.sync();", ""),
-        (GRID, "if (round > 0) __syncthreads();", ""),
+        ((AMPERE, 130, np.float32, [1] * 20), "if (round > 0) __syncthreads();", ""),
         (GRID, "column);\n      __syncthreads();", "column);"),
         (GRID, "2 * piece_of_lane() + i,", "2 * piece_of_lane(),"),
         ((AMPERE, 130, np.float32, [3]), "await_count(counter, target);", ""),
@@ -209,23 +211,27 @@ def test_a_planted_fault_in_the_cell_is_noticed(emulated, plain):
     assert_noticed(emulated.emulator, check, "next_row + place", "next_row")
 
 
-CARDS = {
-    "T4": TURING._replace(processors=40),
-    "A100": Card(80, 108, 163 << 10),
-    "H100": HOPPER._replace(processors=132),
-    "RTX 5060": Card(120, 30, 99 << 10),
-}
+# From a slice of a card to the largest, for every way that a layer can be laid out.
+CARDS = [
+    Card(architecture, processors, kibibytes << 10)
+    for architecture, kibibytes in [(75, 64), (86, 99), (80, 163), (90, 227), (120, 99)]
+    for processors in (1, 14, 40, 132)
+]
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+@pytest.mark.parametrize("reset_after", [True, False])
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize("card", CARDS)
-def test_every_launch_shape_compiles(emulated, card, dtype):
-    for reset_after, hidden in itertools.product(
-        (True, False), (32, 64, 96, 128, 192, 256, 320, 512, 1024, 2048, 3072)
-    ):
-        activation = "relu" if hidden == 96 else "tanh"
-        launch_dry(emulated, CARDS[card], hidden, dtype, reset_after=reset_after, activation=activation)
-    found = nvrtc.check_launches(emulated.emulator)
-    assert {"gru_grid", "gru_previous_each", "gru_gated_each"} <= {function for function, _ in found}
-    print({(f, tuple(s.split("\n")[:8])): n for (f, s), n in found.items() if n.spilled_bytes})
+def test_every_specialisation_compiles(emulated, dtype, reset_after, activation):
+    for card, hidden in itertools.product(CARDS, [32, 64, 96, 128, 192, 256, 320, 512, 1024]):
+        gpu = device_named(emulated.name)
+        gpu.limits = Limits(*card, clusters=card.architecture >= 90)
+        launch_dry(emulated, card, hidden, dtype, reset_after=reset_after, activation=activation)
+    sources = emulated.emulator.sources
+    assert {"gru_grid", "gru_cell_each", "gru_previous_each"} <= {function for function, _ in sources}
+    for function, source in sources:
+        oldest = 90 if re.search("#define CLUSTER [^1]", source) else 80 if "TENSOR_CORES 1" in source else 75
+        for architecture in (oldest, nvrtc.NEWEST):
+            needs = nvrtc.compile_for(source, function, architecture)
+            assert function != "gru_solo" or needs.spilled_bytes <= 64, source[:200]

@@ -44,6 +44,17 @@ def test_empty_lists_do_not_choose_the_dtype():
     assert Ragged.from_list([np.zeros((0, 4), np.float32)]).values.shape == (0, 4)
 
 
+def test_a_dtype_is_applied_before_anything_is_lost():
+    assert Ragged.from_list([[2**63 + 1], [1]], dtype=np.uint64).values.tolist() == [2**63 + 1, 1]
+    with pytest.raises(OverflowError, match="300"):
+        Ragged.from_list([[300]], dtype=np.uint8)
+
+
+def test_an_array_is_always_a_sequence():
+    x = Ragged(np.arange(6), LoD([0, 2, 3], [0, 2, 4, 6]))
+    assert Ragged.from_list(x.to_list()).lod == x.lod
+
+
 def test_from_a_generator_of_arrays(device):
     x = Ragged.from_list((device.put(np.full((n, 2), n)) for n in (2, 0, 1)), dtype=np.float32)
     assert (x.dtype, as_lists(device.get(x))) == (np.float32, [[[2, 2], [2, 2]], [], [[1, 1]]])

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import Array, Gpu, Kernel, kernel, log_choice
-from cuseq._layout.integers import longest_first
 from cuseq._layout.lod import LoD
 from cuseq._ops.crf.chain import REBASE_ROWS, Chain, pointer_dtype
 
@@ -36,7 +35,7 @@ def nbest(gpu: Gpu, emissions: Array, lod: LoD, chain: Chain, n: int) -> tuple[A
     log_choice("viterbi_nbest", "viterbi_nbest", "it takes every size")
     search = _kernel("viterbi_nbest", None, emissions, chain, POINTER=pointers.dtype, REBASE_ROWS=REBASE_ROWS)
     threads = min(width * _WARP, 2 * _THREADS)
-    batch = gpu.contiguous(emissions), gpu.table(lod, _schedule), count, width, *_packed(gpu, chain)
+    batch = gpu.contiguous(emissions), gpu.schedule(lod), count, width, *_packed(gpu, chain)
     gpu.launch(search, blocks, threads, *batch, n, scores, paths, pointers, lists)
     return scores, paths
 
@@ -47,7 +46,7 @@ def forward(gpu: Gpu, emissions: Array, lod: LoD, chain: Chain, tags: Array, kee
     partitions, scores = gpu.empty(count, np.float64), gpu.empty(count, dtype)
     messages = gpu.empty((rows, width + 1), dtype) if keep else None
     _sweep(gpu, "crf", emissions, lod, chain, (partitions, None, None, messages, False))
-    batch = emissions, gpu.table(lod, _schedule), count, width, *chain, _wide_tags(gpu, tags)
+    batch = emissions, gpu.schedule(lod), count, width, *chain, _wide_tags(gpu, tags)
     score = _kernel("crf_gradients", "crf_score", emissions, chain)
     gpu.launch(score, -(-count * _WARP // _THREADS), _THREADS, *batch, partitions, scores)
     return scores, messages
@@ -72,7 +71,7 @@ def backward(
 
     sums = emissions, gpu.contiguous(messages), _wide_tags(gpu, tags), rows, width, d_emissions, notes
     lanes = min(1 << (width - 1).bit_length(), _WARP)
-    by_sequence = gpu.table(lod, _schedule), len(lod.lengths), gpu.contiguous(scores), weights
+    by_sequence = gpu.schedule(lod), len(lod.lengths), gpu.contiguous(scores), weights
     marginals = _kernel("crf_gradients", "crf_marginals", emissions, chain)
     gpu.launch(marginals, -(-rows * lanes // _THREADS), _THREADS, *sums, *by_sequence, lanes)
     if not for_chain:
@@ -87,6 +86,14 @@ def backward(
     return d_emissions, d_chain
 
 
+def describe() -> dict[str, str]:
+    """What each kernel serves, on any GPU."""
+    return {
+        "crf_resident": f"Viterbi and CRF, up to {_BUCKETS[-1]} tags",
+        "crf_tiled": f"Viterbi and CRF, above {_BUCKETS[-1]} tags",
+    }
+
+
 def _sweep(gpu: Gpu, operation: str, emissions: Array, lod: LoD, chain: Chain, outputs: tuple[Any, ...]) -> None:
     """Choose and launch the kernel that walks the sequences: for the best path, or for the sum of all."""
     width, count, processors = emissions.shape[1], len(lod.lengths), gpu.limits.processors
@@ -96,7 +103,7 @@ def _sweep(gpu: Gpu, operation: str, emissions: Array, lod: LoD, chain: Chain, o
         "REBASE_ROWS": REBASE_ROWS if best else 1,
         "POINTER": pointer_dtype(width if best else 1),
     }
-    arguments = emissions, gpu.table(lod, _schedule), count, width, *chain, *outputs
+    arguments = emissions, gpu.schedule(lod), count, width, *chain, *outputs
     if width <= _BUCKETS[-1]:
         log_choice(operation, "crf_resident", f"the transitions of {width} tags fit in registers")
         bucket = next(size for size in _BUCKETS if size >= width)
@@ -124,8 +131,3 @@ def _packed(gpu: Gpu, chain: Chain) -> Chain:
 
 def _wide_tags(gpu: Gpu, tags: Array) -> Array:
     return None if tags is None else gpu.contiguous(tags, np.int64)
-
-
-def _schedule(lod: LoD) -> Array:
-    """The offsets, then the sequences from longest to shortest."""
-    return np.concatenate([lod.offsets, longest_first(lod.lengths)])

@@ -39,10 +39,9 @@ def backward(
     projected = x.copy(order="C") if layer.w_ih is None else gpu.matmul(x, layer.w_ih.T, tf32=cell.tf32)
     recurrent, previous = gpu.empty(projected.shape, x.dtype), gpu.empty(states.shape, x.dtype)
     work = Pass.of(gpu, lod, layer, cell, d_last, projected, gpu.contiguous(d_states), recurrent, previous)
-    gpu.elementwise(
-        work.kernel("gru_cell", "gru_previous"), previous.size, previous, gpu.contiguous(states),
-        None if h0 is None else gpu.contiguous(h0), gpu.offsets(lod), len(lod.lengths), hidden, directions, cell.reverse,
-    )  # fmt: skip
+    sources = gpu.contiguous(states), None if h0 is None else gpu.contiguous(h0), gpu.offsets(lod)
+    sizes = len(lod.lengths), hidden, directions, cell.reverse
+    gpu.elementwise(work.kernel("gru_cell", "gru_previous"), previous.size, previous, *sources, *sizes)
 
     # What each range of the recurrent weights' rows multiplies.
     gated = None if cell.reset_after else gpu.empty(states.shape, x.dtype)

@@ -4,8 +4,6 @@ import itertools
 
 from cuseq._device import Array, Gpu
 from cuseq._device.dtypes import accumulator
-from cuseq._layout.integers import Integers
-from cuseq._layout.lod import LoD
 from cuseq._ops.gru.gpu_pass import Pass
 from cuseq._ops.rows import gpu as rows
 
@@ -32,7 +30,7 @@ def _run_direction(gpu: Gpu, work: Pass, weights: Array, direction: int, step_of
     cell = work.kernel("gru_cell")
     arguments = (
         *work.arguments(),
-        gpu.table(work.lod, _order),
+        gpu.schedule(work.lod)[sequences + 1 :],
         gpu.empty((sequences, hidden, 2), wide),
         operands,
         results,
@@ -48,7 +46,3 @@ def _run_direction(gpu: Gpu, work: Pass, weights: Array, direction: int, step_of
             else:
                 gpu.matmul(operands[:count, :hidden], matrix[part].T, results[:count, part], tf32=work.cell.tf32)
             gpu.elementwise(cell, count * hidden, *arguments, direction, stage, row, row + count, next_count)
-
-
-def _order(lod: LoD) -> Integers:
-    return lod.plan().order

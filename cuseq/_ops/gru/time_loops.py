@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from cuseq._device import Array, Gpu, Kernel, Limits, log_choice
-from cuseq._layout.integers import Integers, longest_first
-from cuseq._layout.lod import LoD
 from cuseq._ops.gru import per_step
 from cuseq._ops.gru.gpu_pass import Pass
 
@@ -48,6 +46,19 @@ _PARTIALS = 8 * _ROUND * (_GROUP + 4)
 def bucket(hidden: int) -> int:
     step = 32 if hidden <= 128 else 64
     return -(-hidden // step) * step
+
+
+def describe(limits: Limits) -> dict[str, str]:
+    """What each kernel serves on this GPU."""
+    solo = max(padded for padded, shape in _SOLO.items() if limits.clusters or shape.cluster == 1)
+    grid = 8 * _GROUP * limits.processors
+    clusters = ", in clusters of blocks above 128" if limits.clusters else ""
+    tensor_cores = "; half precision on tensor cores" if limits.architecture >= 80 else ""
+    return {
+        "gru_solo": f"H up to {solo}{clusters}",
+        "gru_grid": f"H up to {grid}, and float64{tensor_cores}",
+        "gru_cell": f"H above {grid}, one launch a step",
+    }
 
 
 def run(gpu: Gpu, work: Pass, weights: Array) -> None:
@@ -101,7 +112,7 @@ def _run_grid(gpu: Gpu, work: Pass, weights: Array, grid: _Grid) -> None:
     posted = gpu.empty((teams, 2, grid.rounds * _ROUND, 3 if work.backward else 1, padded), weights.dtype)
     gpu.launch(
         _grid_kernel(gpu, work, grid), teams * grid.members, _GRID_THREADS, *work.arguments(), weights, padded,
-        gpu.table(work.lod, _order_and_offsets), posted, gpu.zeros(teams * _COUNTER_WORDS, np.uint64),
+        gpu.schedule(work.lod), posted, gpu.zeros(teams * _COUNTER_WORDS, np.uint64),
         shared_bytes=grid.shared_bytes, cooperative=True,
     )  # fmt: skip
 
@@ -125,7 +136,3 @@ def _grid_shape(limits: Limits, padded: int, itemsize: int, backward: bool) -> _
         if members <= limits.processors and shared_bytes <= limits.shared_bytes and (groups <= cells or not resident):
             return _Grid(groups, max(cells // groups, 1), resident, members, shared_bytes)
     return None
-
-
-def _order_and_offsets(lod: LoD) -> Integers:
-    return np.concatenate((longest_first(lod.lengths), lod.offsets))
