@@ -64,10 +64,12 @@ def _chosen_node(graph: Any, node: str | int | None) -> Any:
 
 
 def _activation(attributes: dict[str, Any], directions: int) -> str:
-    names = [name.decode().capitalize() for name in attributes.get("activations", [])]
+    names = [name.decode() for name in attributes.get("activations", [])]
     names = names or ["Sigmoid", "Tanh"] * directions
     if len(names) != 2 * directions:
         raise ValueError(f"activations must name two functions for each direction, but is {names}")
+    # onnxruntime ignores their case, and so some exporters do.
+    names = [name.capitalize() if name.lower() in ("sigmoid", "tanh", "relu") else name for name in names]
     agreed("gate function in activations", names[::2], "Sigmoid")
     return agreed("candidate function in activations", names[1::2], "Tanh", "Relu").lower()
 

@@ -1,0 +1,178 @@
+"""`cuseq.torch.CRF` beside `torchcrf.CRF`."""
+
+import pickle
+import re
+
+import numpy as np
+import pytest
+import torch
+import torchcrf
+
+import cuseq
+from cuseq.torch import CRF
+from tests.pytorch.common import assert_close, jagged, with_gradients
+
+NAMES = ["O", "B-A", "I-A", "B-B", "I-B"]
+pytestmark = pytest.mark.filterwarnings("ignore:where received a uint8")
+
+
+def twins(where="cpu", batch_first=True, **options):
+    theirs, ours = torchcrf.CRF(5, batch_first), CRF(5, batch_first, **options)
+    ours.load_state_dict(theirs.state_dict())
+    return ours.to(where, torch.float64), theirs.to(where, torch.float64)
+
+
+def batch(lengths, where="cpu", width=7):
+    emissions = torch.randn(len(lengths), width, 5, dtype=torch.float64).to(where).requires_grad_()
+    mask = torch.arange(width) < torch.tensor(lengths, dtype=torch.int64)[:, None]
+    return emissions, torch.randint(5, mask.shape).to(where), mask.to(where)
+
+
+def answers(model, source, *arguments):
+    return with_gradients([model(*arguments)], [source, *model.parameters()])
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("mask_type", [None, torch.bool, torch.uint8])
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean", "token_mean"])
+def test_results_and_gradients(where, batch_first, mask_type, reduction):
+    ours, theirs = twins(where, batch_first)
+    source, *_ = given = batch([3, 7, 1, 4], where)
+    emissions, tags, mask = (tensor if batch_first else tensor.transpose(0, 1) for tensor in given)
+    mask = None if mask_type is None else mask.to(mask_type)
+    assert_close(*(answers(model, source, emissions, tags, mask, reduction) for model in (ours, theirs)))
+    paths = theirs.decode(emissions, mask)
+    assert ours.decode(emissions, mask) == paths
+    expected = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, paths)), batch_first, -1).to(where)
+    assert_close(ours.decode(emissions, mask, as_tensor=True), expected)
+
+
+def test_masks_with_holes_and_empty_sequences(where):
+    ours, theirs = twins(where)
+    emissions, tags, _ = batch([0] * 3, where, width=4)
+    mask = torch.tensor([[0, 1, 0, 1], [0, 0, 0, 0], [1, 0, 1, 1]], device=where)
+    kept = mask.bool()
+    spoilt = emissions.masked_fill(~kept[..., None], torch.nan)
+    alone = [(emissions[n][kept[n]][None], tags[n][kept[n]][None]) for n in (0, 2)]
+    scores = [theirs(*pair) for pair in alone]
+    expected = with_gradients([torch.stack([scores[0], 0 * scores[0], scores[1]])], [emissions, *theirs.parameters()])
+    assert_close(answers(ours, emissions, spoilt, tags.masked_fill(~kept, -100), mask, "none"), expected)
+    first, third = (theirs.decode(rows)[0] for rows, _ in alone)
+    assert ours.decode(spoilt, mask) == ours.decode(spoilt, mask.cpu()) == [first, [], third]
+    paths = ours.decode(spoilt, mask, as_tensor=True)
+    assert paths[kept].tolist() == first + third and (paths[~kept] == -1).all()
+
+
+@pytest.mark.parametrize("lengths", [[], [0, 0]])
+def test_empty_batches(where, lengths):
+    ours, _ = twins(where)
+    emissions, tags, mask = batch(lengths, where)
+    scores, *gradients = answers(ours, emissions, emissions, tags, mask, "none")
+    assert scores.tolist() == lengths and not any(gradient.any() for gradient in gradients)
+    assert ours.decode(emissions, mask) == [[]] * len(lengths)
+
+
+@pytest.mark.parametrize("shared_offsets", [False, True])
+def test_jagged(where, shared_offsets):
+    ours, theirs = twins(where)
+    lengths = [3, 7, 1]
+    emissions, tags, mask = batch(lengths, where)
+    x, y = (jagged(tensor[kept] for tensor, kept in zip(padded, mask, strict=True)) for padded in (emissions, tags))
+    if shared_offsets:
+        y = torch.nested.nested_tensor_from_jagged(y.values(), x.offsets())
+    expected = answers(theirs, emissions, emissions, tags, mask, "token_mean")
+    assert_close(answers(ours, emissions, x, y, None, "token_mean"), expected)
+    paths = theirs.decode(emissions, mask)
+    assert ours.decode(x) == [path.tolist() for path in ours.decode(x, as_tensor=True).unbind()] == paths
+
+
+@pytest.mark.parametrize("as_booleans", [False, True])
+def test_constraints(where, as_booleans):
+    allowed = cuseq.allowed_transitions(NAMES)
+    ours, theirs = twins(where, constraints=[part == 0 for part in allowed] if as_booleans else allowed)
+    theirs.load_state_dict(ours.state_dict())
+    emissions, _, mask = batch([3, 7, 5], where)
+    free = theirs.decode(emissions, mask)
+    for parameter, part in zip(
+        (theirs.transitions, theirs.start_transitions, theirs.end_transitions), allowed, strict=True
+    ):
+        parameter.data += torch.from_numpy(np.maximum(part, -1e3)).to(parameter)
+    assert ours.decode(emissions, mask) == theirs.decode(emissions, mask) != free
+    tags = ours.decode(torch.randn_like(emissions), mask, as_tensor=True).clamp(min=0)
+    assert_close(*(answers(model, emissions, emissions, tags, mask, "none") for model in (ours, theirs)))
+
+    tags[0, 0] = NAMES.index("I-A")
+    scores, d_emissions, *others = answers(ours, emissions, emissions, tags, mask, "none")
+    assert scores[0] == -torch.inf and not d_emissions[0].any() and all(other.isfinite().all() for other in others)
+
+
+def test_constraints_outlive_pickling_and_the_meta_device():
+    with torch.device("meta"):
+        model = CRF(5, constraints=cuseq.allowed_transitions(NAMES))
+    model.to_empty(device="cpu").reset_parameters()
+    emissions = torch.tensor([[[0.0, 1, 9, 0, 0]]])
+    assert model.decode(emissions) == pickle.loads(pickle.dumps(model)).decode(emissions) == [[1]]
+
+
+def test_one_seed_gives_the_same_module():
+    made = []
+    for kind in (CRF, torchcrf.CRF):
+        torch.manual_seed(3)
+        made.append(kind(5))
+    assert repr(made[0]) == repr(made[1]) and list(made[0].state_dict()) == list(made[1].state_dict())
+    assert_close(made[0].state_dict(), made[1].state_dict(), atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_emissions_are_summed_in_float32(where, dtype):
+    ours, theirs = twins(where)
+    emissions, tags, mask = batch([3, 7], where)
+    half = emissions.detach().to(dtype).requires_grad_()
+    with torch.autocast(where.type, dtype):
+        score, d_half, *others = answers(ours.float(), half, half, tags.int(), mask)
+    assert (score.dtype, d_half.dtype) == (torch.float32, dtype)
+    expected, d_expected, *expected_others = answers(theirs, half, half.double(), tags, mask)
+    assert_close([score, *others], [expected, *expected_others], atol=1e-5, check_dtype=False)
+    assert_close(d_half, d_expected, atol=torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("emissions", "tags", "mask", "reduction"),
+    [
+        ((2, 5), (2,), None, "sum"),
+        ((2, 3, 4), (2, 3), None, "sum"),
+        ((2, 3, 5), (3, 2), None, "sum"),
+        ((2, 3, 5), (2, 3), (2, 4), "sum"),
+        ((2, 3, 5), (2, 3), None, "max"),
+    ],
+)
+def test_bad_input_raises_the_same(emissions, tags, mask, reduction):
+    given = torch.zeros(emissions), torch.zeros(tags).long(), mask and torch.ones(mask).bool(), reduction
+    with pytest.raises(ValueError) as theirs:
+        torchcrf.CRF(5)(*given)
+    with pytest.raises(ValueError, match=re.escape(str(theirs.value))):
+        CRF(5)(*given)
+
+
+def test_other_bad_input(where):
+    ours, _ = twins(where)
+    emissions, tags, mask = batch([3, 7], where)
+    with pytest.raises(TypeError, match="tags must hold integers"):
+        ours(emissions, tags.float())
+    for bad in (-100, 5):
+        tags[1, 2] = bad
+        with pytest.raises(IndexError, match="sequence 1"):
+            ours(emissions, tags, mask)
+    x = jagged([emissions[0, :3], emissions[1, :2]])
+    with pytest.raises(ValueError, match="sequence 0 has length 2 against 3"):
+        ours(x, jagged([tags[0, :2], tags[0, :3]]))
+    with pytest.raises(ValueError, match="tags must be too"):
+        ours(x, tags)
+    with pytest.raises(ValueError, match="leave out mask"):
+        ours.decode(x, mask)
+    with pytest.raises(ValueError, match="invalid number of tags: 0"):
+        CRF(0)
+    with pytest.raises(ValueError, match="constraints must be"):
+        CRF(4, constraints=cuseq.allowed_transitions(NAMES))
+    with pytest.raises(TypeError, match="constraints must be floats"):
+        CRF(1, constraints=([[1]], [1], [1]))
