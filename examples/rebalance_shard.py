@@ -1,6 +1,6 @@
 """Tokenise text, write it as an MLPerf shard, and even out its tokens between ranks.
 
-    pip install "cuseq[bert,torch]" transformers
+    pip install ".[bert,torch]" transformers
     torchrun --nproc-per-node 4 --master-addr 127.0.0.1 examples/rebalance_shard.py [TEXT]
 
 All ranks run on one machine, or see one file system.

@@ -17,7 +17,7 @@ using Word = unsigned char;
 constexpr Index NOWHERE = -1;
 struct Move { Index from, to; };
 
-// Word i goes as `route(i)` says. From NOWHERE comes `fill`; a word bound for NOWHERE is not read.
+// Word i goes as `route(i)` says. From NOWHERE comes `fill`.
 template <class Route>
 __device__ void move_words(const Word* __restrict__ source, Word* __restrict__ out, Index count, Word fill, Route route) {
   Word held[ITEMS];
@@ -27,7 +27,7 @@ __device__ void move_words(const Word* __restrict__ source, Word* __restrict__ o
     const Index i = (Index(blockIdx.x) * ITEMS + item) * blockDim.x + threadIdx.x;
     const Move move = i < count ? route(i) : Move{NOWHERE, NOWHERE};
     held[item] = fill, to[item] = move.to;
-    if (move.from != NOWHERE && move.to != NOWHERE) held[item] = source[move.from];
+    if (move.from != NOWHERE) held[item] = source[move.from];
   }
 #pragma unroll
   for (int item = 0; item < ITEMS; ++item)
@@ -67,8 +67,26 @@ extern "C" __global__ void pad_rows(const Word* flat, Word* padded, const Index*
              [=](Index i) { return Move{unpadded(i, offsets, width, words, pad_left), i}; });
 }
 
-extern "C" __global__ void unpad_rows(const Word* padded, Word* flat, const Index* offsets, Index sequences,
-                                      Index width, Index words, Index pad_left) {
-  move_words(padded, flat, sequences * width * words, Word{},
-             [=](Index i) { return Move{i, unpadded(i, offsets, width, words, pad_left)}; });
+// `sequence_of` for a whole warp, whose 32 lanes try 32 places at once.
+__device__ Index sequence_by_warp(Index row, const Index* __restrict__ offsets, Index sequences) {
+  Index low = 0;
+  for (Index span = sequences; span > 1;) {
+    span = (span + WARP - 1) / WARP;
+    const Index tried = low + threadIdx.x % WARP * span;
+    low += (__popc(__ballot_sync(ALL_LANES, tried < sequences && offsets[tried] <= row)) - 1) * span;
+  }
+  return low;
+}
+
+// Threads divide the flat array, so the time follows the rows however much padding there is. Each warp finds the
+// sequences at the two ends of its block's words, and each thread searches between those.
+extern "C" __global__ void unpad_rows(const Word* padded, Word* flat, const Index* __restrict__ offsets, Index rows,
+                                      Index words, Index sequences, Index width, Index pad_left) {
+  const Index begin = Index(blockIdx.x) * ITEMS * blockDim.x;
+  const Index first = sequence_by_warp(begin / words, offsets, sequences);
+  const Index last = sequence_by_warp((begin + ITEMS * blockDim.x - 1) / words, offsets, sequences);
+  move_words(padded, flat, rows * words, Word{}, [=](Index i) {
+    const Index own = sequence_of(i / words, offsets, first, last + 1);
+    return Move{i + (pad_left ? (own + 1) * width - offsets[own + 1] : own * width - offsets[own]) * words, i};
+  });
 }

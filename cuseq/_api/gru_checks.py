@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuseq._device import Array, as_array, common_device
+from cuseq._device import Array, as_array, common_device, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._ops.gru import Cell, Layer
 
@@ -45,12 +45,12 @@ def checked_like(name: str, value: Any, shape: tuple[int | str, ...], w_hh: Arra
     if value is None:
         return None
     array = as_array(name, value)
-    common_device(**{"w_hh": w_hh, name: array})
+    if device_of(array) is not device_of(w_hh):
+        common_device(**{"w_hh": w_hh, name: array})
     if array.dtype != w_hh.dtype:
         raise TypeError(f"{name} is {array.dtype}, but w_hh is {w_hh.dtype}; a GRU's arrays must have one dtype")
-    if array.ndim != len(shape) or any(
-        size != wanted for size, wanted in zip(array.shape, shape, strict=True) if not isinstance(wanted, str)
-    ):
+    sizes = [size if isinstance(wanted, str) else wanted for size, wanted in zip(array.shape, shape, strict=False)]
+    if array.ndim != len(shape) or list(array.shape) != sizes:
         raise ValueError(f"{name} must have shape ({', '.join(map(str, shape))}), not {array.shape}")
     return array
 

@@ -8,7 +8,7 @@ from cuseq._device import CPU, Array, as_array, common_device, device_of
 from cuseq._layout.integers import integers
 from cuseq._layout.lod import LoD, as_lod, check_rows
 from cuseq._ops import rows
-from cuseq._ragged import Ragged
+from cuseq._ragged import Ragged, require_ragged
 
 
 def gather_rows(array: Array, index: Any) -> Any:
@@ -45,8 +45,7 @@ def scatter_rows(array: Array, index: Any, *, out: Array = None) -> Array:
 
 def to_time_major(x: Ragged, *, reverse: bool = False) -> Array:
     """The rows of `x` in the order of `x.lod.plan(reverse)`. Where nothing needs to move, this is `x.values`."""
-    if not isinstance(x, Ragged):
-        raise TypeError(f"x must be a Ragged, not {type(x).__name__}")
+    require_ragged("x", x)
     return x.values if _stays_put(x.lod, reverse) else rows.to_time_major(x.values, x.lod, bool(reverse))
 
 

@@ -9,8 +9,6 @@ from cuseq._ops.segment.dtypes import REDUCTIONS
 from cuseq._ragged import Ragged, require_ragged
 from cuseq._ragged.along import reduce, transform
 
-__all__ = ["log_softmax", "logsumexp", "segment_reduce", "softmax"]
-
 
 def segment_reduce(values: Array, lengths: Any, operation: str) -> Array:
     """Reduce each sequence of a flat (rows, ...) array to one row, giving (sequences, ...).

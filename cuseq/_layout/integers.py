@@ -35,9 +35,12 @@ def integers(name: str, value: Any) -> Integers:
 
 
 def checked_lengths(name: str, value: Any) -> Integers:
-    """An int64 copy of `value`, none of it negative."""
+    """An int64 copy of `value`, none of it negative, whose sum fits in 64 bits."""
     lengths = integers(name, value)
-    if lengths.min(initial=0) < 0:
+    # Unsigned, a negative length is huge, so one pass finds both faults.
+    if int(lengths.view(np.uint64).max(initial=0)) * len(lengths) > 2**62:
+        if lengths.min() >= 0:
+            raise ValueError(f"{name} are too large to add up in 64 bits")
         at = first(lengths < 0)
         raise ValueError(f"{name} must not be negative, but sequence {at} has length {lengths[at]}")
     return lengths

@@ -44,8 +44,6 @@ class LoD:
     def from_lengths(cls, *levels: Any) -> LoD:
         """From the lengths of each level's sequences, outermost first."""
         lengths = [checked_lengths(name, level) for name, level in _named("lengths", levels)]
-        if any(level.max(initial=0) > 2**62 // max(len(level), 1) for level in lengths):
-            raise ValueError("lengths are too large to add up in 64 bits")
         lod = cls.__new__(cls)
         lod._adopt([offsets_of(level) for level in lengths], lengths[-1])
         return lod

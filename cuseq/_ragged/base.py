@@ -116,7 +116,7 @@ def _holds_sequences(entries: list[Any]) -> bool:
     """Whether the entries' own entries are sequences, and not rows."""
     if not all(isinstance(entry, list | tuple) for entry in entries):
         return False
-    sample = next(itertools.chain.from_iterable(entries), None)
+    sample: Any = next(itertools.chain.from_iterable(entries), 0)
     if not isinstance(sample, list | tuple):
         return is_array(sample) and sample.ndim > 0
     inner = list(itertools.chain.from_iterable(entries))

@@ -115,7 +115,7 @@ def _with_progress(parts: Iterator[str], stream: TextIO) -> Iterator[str]:
 
 def _explained(error: Exception, options: argparse.Namespace) -> str:
     if isinstance(error, ModuleNotFoundError):
-        return f'this needs {error.name}: pip install "cuseq[demo]"'
+        return f"this needs {error.name}: pip install {error.name}"
     if isinstance(error, UnicodeEncodeError):
         text = error.object[error.start]
         return f"this terminal's encoding, {sys.stdout.encoding}, cannot print {text!a}; redirect the output to a file"

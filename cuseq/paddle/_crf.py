@@ -8,9 +8,7 @@ from cuseq._api.crf import viterbi
 from cuseq._api.crf_arguments import checked_model, checked_tags
 from cuseq._device import Array, as_array, device_of
 from cuseq._ops import crf, rows
-from cuseq._ragged import Ragged
-
-__all__ = ["crf_decoding", "linear_chain_crf", "viterbi_decode"]
+from cuseq._ragged import Ragged, require_ragged
 
 
 def viterbi_decode(
@@ -60,8 +58,7 @@ def linear_chain_crf(input: Ragged, label: Any, weight: Array) -> Array:
 
 
 def _split(input: Ragged, weight: Array) -> tuple[Array, Array, Array]:
-    if not isinstance(input, Ragged):
-        raise TypeError(f"input must be a Ragged, not {type(input).__name__}")
+    require_ragged("input", input)
     if input.values.ndim != 2:
         raise ValueError(f"the values of input must have shape (rows, tags), not {input.values.shape}")
     weight, tags = as_array("weight", weight), input.values.shape[1]

@@ -10,8 +10,6 @@ from cuseq._device import Array, as_array, common_device, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._ragged import Ragged, require_ragged
 
-__all__ = ["dynamic_gru", "dynamic_gru_weights", "search_grnn"]
-
 
 def search_grnn(x: Ragged, wi: Array, wh: Array, *, return_layout: bool = False) -> Any:
     """Paddle's `search_grnn`: the states of a GRU with no biases, as a `Ragged` with the offsets of `x`.

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["load_parameter"]
-
 # A version, the number of LoD levels, another version, and the bytes of the descriptor that follows.
 _HEADER = struct.Struct("<IQII")
 # The descriptor is a protocol buffer of one data type and then each dimension; these are their keys.

@@ -55,7 +55,7 @@ def backward(
 
     for factor, start, stop in factors:
         if factor is gated:
-            gpu.elementwise(work.kernel("gru_cell", "gru_gated"), gated.size, *work.arguments(), gated)
+            gpu.elementwise(work.kernel("gru_cell", "gru_gated"), states.size, *work.arguments(), gated)
         for operand, weights, products in blocks(factor, start, stop, layer.w_hh):
             gpu.matmul(operand, weights.T, products, tf32=cell.tf32)
 

@@ -57,9 +57,7 @@ def pad(gpu: Gpu, array: Array, lod: LoD, width: int, fill: Array, left: bool = 
 
 def unpad(gpu: Gpu, padded: Array, lod: LoD, left: bool = False) -> Array:
     out = gpu.empty((int(lod.offsets[-1]), *padded.shape[2:]), padded.dtype)
-    return _move(
-        gpu, "drop_padding", padded, out, out.shape[1:], gpu.offsets(lod), (len(out),), *padded.shape[:2], left
-    )
+    return _move(gpu, "unpad_rows", padded, out, out.shape[1:], gpu.offsets(lod), (len(out),), *padded.shape[:2], left)
 
 
 def _move(
@@ -78,8 +76,7 @@ def _move(
     word_bytes = math.gcd(_WIDEST_WORD, row_bytes, source.data.ptr, out.data.ptr)
     words = row_bytes // word_bytes
     blocks = -(-math.prod(grid) * words // (_THREADS * _ITEMS))
-    file = "segment_unpad" if function == "drop_padding" else "trans_map"
-    mover = kernel(file, function, WORD_BYTES=word_bytes, INDEX=table.dtype, ITEMS=_ITEMS)
+    mover = kernel("trans_map", function, WORD_BYTES=word_bytes, INDEX=table.dtype, ITEMS=_ITEMS)
     gpu.launch(mover, blocks, _THREADS, source, out, table, *grid, words, *more)
     return out
 
