@@ -138,7 +138,7 @@ def test_broken_model(run, tiny_model, name, data, message):
 
 def test_without_jieba(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "jieba", None)
-    assert_refused(run(LINE), r"needs jieba: pip install .cuseq\[demo\]")
+    assert_refused(run(LINE), r"needs jieba: pip install jieba")
 
 
 def test_terminal_that_cannot_print_chinese(run, monkeypatch):
