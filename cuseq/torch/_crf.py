@@ -133,14 +133,11 @@ def _flat_tags(tags: Tensor, emissions: Tensor, form: Jagged | Masked | Padded) 
     return realigned(own.flatten(tags).long(), own.offsets, form.offsets)
 
 
-@operation
+@operation(lambda tags, *_: torch.empty_like(tags))
 def realigned(tags: Tensor, offsets: Tensor, emissions_offsets: Tensor) -> Tensor:
     """A copy of tags that came with offsets of their own, once those are found equal to the emissions'."""
     check_same_offsets("tags", LoD(offsets), "emissions", LoD(emissions_offsets))
     return tags.clone()
-
-
-realigned.register_fake(lambda tags, *_: torch.empty_like(tags))
 
 
 def _check_grid(name: str, tensor: Tensor, emissions: Tensor) -> None:

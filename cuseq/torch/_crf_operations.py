@@ -6,24 +6,52 @@ import torch
 from torch import Tensor
 
 from cuseq._api.crf_arguments import checked_model, checked_tags
+from cuseq._api.forms import Form
+from cuseq._device import Array
 from cuseq._device.tensors import beside
 from cuseq._ops import crf as ops
 from cuseq.torch._operations import arrays, lod_of, operation, results
 
 
-@operation
+def _fake(emissions: Tensor, offsets: Tensor, tags: Tensor, transitions: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
+    rows, width = emissions.shape
+    return transitions.new_empty(offsets.shape[0] - 1), transitions.new_empty(rows, width + 1)
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs, *output)
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _gradients(ctx: Any, d_scores: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if d_scores is None:
+        return (None,) * 6
+    saved = ctx.saved_tensors
+    d_emissions, d_chain = crf_backward(*saved, d_scores)
+    return d_emissions.to(saved[0].dtype), None, None, d_chain[2:], d_chain[0], d_chain[1]
+
+
+@operation(_fake, _save, _gradients)
 def crf(
     emissions: Tensor, offsets: Tensor, tags: Tensor, transitions: Tensor, start: Tensor, end: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each sequence's log-likelihood, and the messages that the backward pass needs."""
     with beside(emissions):
-        given, *model = arrays(tags, emissions, transitions, start, end)
-        values, form, chain = checked_model(*model, lod_of(offsets, "emissions", emissions))
-        scores, messages = results(*ops.forward(values, form.lod, chain, checked_tags(given, values, form)))
+        values, form, chain = _checked(emissions, offsets, transitions, start, end)
+        gold = checked_tags(arrays(tags)[0], values, form)
+        scores, messages = results(*ops.forward(values, form.lod, chain, gold))
     return scores, messages
 
 
-@operation
+def _fake_backward(
+    emissions: Tensor, offsets: Tensor, tags: Tensor, transitions: Tensor, *_: Tensor
+) -> tuple[Tensor, Tensor]:
+    rows, width = emissions.shape
+    return transitions.new_empty(rows, width), transitions.new_empty(width + 2, width)
+
+
+@operation(_fake_backward)
 def crf_backward(
     emissions: Tensor,
     offsets: Tensor,
@@ -43,46 +71,18 @@ def crf_backward(
     return d_emissions, d_chain
 
 
-@operation
-def viterbi(emissions: Tensor, offsets: Tensor, transitions: Tensor, start: Tensor, end: Tensor) -> Tensor:
-    """The int32 tag of each row on its sequence's best path."""
-    with beside(emissions):
-        lod = lod_of(offsets, "emissions", emissions)
-        values, _, chain = checked_model(*arrays(emissions, transitions, start, end), lod)
-        return results(ops.viterbi(values, lod, chain)[1])[0]
-
-
-def _fake(emissions: Tensor, offsets: Tensor, tags: Tensor, transitions: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-    rows, width = emissions.shape
-    return transitions.new_empty(offsets.shape[0] - 1), transitions.new_empty(rows, width + 1)
-
-
-def _fake_backward(
-    emissions: Tensor, offsets: Tensor, tags: Tensor, transitions: Tensor, *_: Tensor
-) -> tuple[Tensor, Tensor]:
-    rows, width = emissions.shape
-    return transitions.new_empty(rows, width), transitions.new_empty(width + 2, width)
-
-
 def _fake_viterbi(emissions: Tensor, *_: Tensor) -> Tensor:
     return emissions.new_empty(emissions.shape[0], dtype=torch.int32)
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs, *output)
-    ctx.mark_non_differentiable(output[1])
-    ctx.set_materialize_grads(False)
+@operation(_fake_viterbi)
+def viterbi(emissions: Tensor, offsets: Tensor, transitions: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    """The int32 tag of each row on its sequence's best path."""
+    with beside(emissions):
+        values, form, chain = _checked(emissions, offsets, transitions, start, end)
+        return results(ops.viterbi(values, form.lod, chain)[1])[0]
 
 
-def _gradients(ctx: Any, d_scores: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    if d_scores is None:
-        return (None,) * 6
-    saved = ctx.saved_tensors
-    d_emissions, d_chain = crf_backward(*saved, d_scores)
-    return d_emissions.to(saved[0].dtype), None, None, d_chain[2:], d_chain[0], d_chain[1]
-
-
-crf.register_fake(_fake)
-crf.register_autograd(_gradients, setup_context=_save)
-crf_backward.register_fake(_fake_backward)
-viterbi.register_fake(_fake_viterbi)
+def _checked(emissions: Tensor, offsets: Tensor, *chain: Tensor) -> tuple[Array, Form, ops.Chain]:
+    values, transitions, start, end = arrays(emissions, *chain)
+    return checked_model(values, transitions, start, end, lod_of(offsets, "emissions", emissions))

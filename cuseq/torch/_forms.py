@@ -96,7 +96,11 @@ class Packed:
         return rows.new_empty(rows.shape).index_copy_(0, self._to_packed, rows)
 
 
-@operation
+def _fake_unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> tuple[Tensor, ...]:
+    return batch_sizes.new_empty(count + 1), *(batch_sizes.new_empty(rows, device=device) for _ in range(2))
+
+
+@operation(_fake_unpack)
 def unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The offsets of packed sequences; and on `device`, where each packed row goes when flat, and the reverse."""
     sizes = batch_sizes.numpy()
@@ -113,13 +117,6 @@ def unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> 
     return torch.from_numpy(offsets), flat, torch.empty_like(flat).index_copy_(0, flat, packed)
 
 
-def _fake_unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> tuple[Tensor, ...]:
-    return batch_sizes.new_empty(count + 1), *(batch_sizes.new_empty(rows, device=device) for _ in range(2))
-
-
-unpack.register_fake(_fake_unpack)
-
-
 def _offsets(lengths: Tensor) -> Tensor:
     return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
@@ -127,7 +124,7 @@ def _offsets(lengths: Tensor) -> Tensor:
 def _total(numbers: Tensor) -> int:
     """The last entry of a CPU tensor, as a size that the compiler does not specialise on."""
     size: Any = numbers[-1].item()
-    torch._check(size >= 0)
+    torch._check(size >= 0)  # type: ignore[no-untyped-call]
     return size
 
 

@@ -38,7 +38,7 @@ class GRU(nn.Module):
     ) -> None:
         super().__init__()
         # The original checks the arguments, and names and shapes the parameters. On "meta" it draws no numbers.
-        original = nn.GRU(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, device="meta")  # type: ignore[no-untyped-call]
+        original = nn.GRU(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, device="meta")
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.bias, self.batch_first, self.dropout, self.bidirectional = bias, batch_first, float(dropout), bidirectional
         names = []
@@ -102,9 +102,9 @@ class GRU(nn.Module):
         for start in range(0, len(weights), directions):
             if start and self.training and self.dropout:
                 rows = self._dropped(rows, form)
-            w_ih, w_hh, *biases = map(_side_by_side, zip(*weights[start : start + directions], strict=True))
+            w_ih, w_hh, *biases = map(_joined, zip(*weights[start : start + directions], strict=True))
             initial = None if hx is None else hx[start : start + directions]
-            rows, *others = _autocast(rows, w_ih.flatten(0, 1), w_hh, *(biases or (None, None)), initial)
+            rows, *others = _autocast(rows, w_ih, w_hh, *(biases or (None, None)), initial)
             rows, last = gru(rows, form.offsets, *others)
             lasts.append(last)
         return form.wrap(rows), torch.cat(lasts) if len(lasts) > 1 else last
@@ -132,8 +132,8 @@ class GRU(nn.Module):
 GRU.__module__ = "cuseq.torch"
 
 
-def _side_by_side(directions: tuple[Tensor, ...]) -> Tensor:
-    return torch.stack(directions) if len(directions) > 1 else directions[0].unsqueeze(0)
+def _joined(directions: tuple[Tensor, ...]) -> Tensor:
+    return torch.cat(directions) if len(directions) > 1 else directions[0]
 
 
 def _autocast(rows: Tensor, *others: Any) -> list[Any]:

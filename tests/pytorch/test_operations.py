@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import cuseq
 from cuseq.torch import CRF, GRU
@@ -17,7 +17,7 @@ def drawn(where, *shapes):
 
 
 def gru_arguments(where, optional):
-    x, *weights = drawn(where, (5, 3), (12, 3), (2, 6, 2), *([(2, 6), (2, 6), (2, 3, 2)] if optional else [None] * 3))
+    x, *weights = drawn(where, (5, 3), (12, 3), (12, 2), *([(12,), (12,), (2, 3, 2)] if optional else [None] * 3))
     return x, OFFSETS, *weights
 
 
@@ -97,9 +97,42 @@ def inputs(kind, lengths, where):
 )
 def test_one_graph_serves_all_lengths(where, kind, backend):
     torch.compiler.reset()
-    model, counter = Tagger().to(where, torch.float64), CompileCounterWithBackend(backend)
-    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
-    for lengths in ([2, 7, 3, 5, 6], [9, 4, 3, 8, 2, 2], [5, 11, 2, 3, 3, 4, 6]):
+    model = Tagger().to(where, torch.float64)
+    trained = list((model.gru if kind.endswith("sorted") else model).parameters())
+    compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=True)
+    for number, lengths in enumerate(([2, 7, 3, 5, 6], [9, 4, 3, 8, 2, 2], [5, 11, 2, 3, 3, 4, 6])):
+        given = inputs(kind, lengths, where)
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            assert_close(*(with_gradients(call(*given), trained) for call in (compiled, model)))
+
+
+def test_a_dispatch_mode_sees_the_operations_that_eager_calls_go_round(where):
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.add(function.name())
+            return function(*args, **kwargs or {})
+
+    seen, model, given = set(), Tagger().to(where, torch.float64), inputs("masked", [2, 4, 3], where)
+    with Watcher():
+        watched = with_gradients(model(*given), model.parameters())
+    assert_close(watched, with_gradients(model(*given), model.parameters()), atol=0)
+    assert seen > {f"cuseq::{name}" for name in ("gru", "gru_backward", "crf", "crf_backward", "viterbi")}
+
+
+def test_the_modules_pass_gradcheck_and_run_in_inference_mode(where):
+    model, (x, tags, mask) = Tagger().to(where, torch.float64), inputs("masked", [2, 1, 3], where)
+    assert torch.autograd.gradcheck(model, (x.requires_grad_(), tags, mask), fast_mode=True)
+    expected = model(x, tags, mask)
+    with torch.inference_mode():
+        assert_close(model(x, tags, mask), expected, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["masked", "sorted", "jagged"])
+def test_compiling_with_graph_breaks(where, kind):
+    torch.compiler.reset()
+    model = Tagger().to(where, torch.float64)
+    compiled = torch.compile(model, backend="aot_eager")
+    for lengths in ([2, 7, 3, 5, 6], [9, 4, 3, 8, 2, 2]):
         given = inputs(kind, lengths, where)
         assert_close(*(with_gradients(call(*given), model.gru.parameters()) for call in (compiled, model)))
-    assert counter.frame_count == 1
