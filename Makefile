@@ -6,8 +6,10 @@ BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) cuseq/_device/driver.py)
 # Each test process gets one core, so its libraries must not spread over all of them.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8
+WITHOUT_TORCH := batch batching bert crf demo exchange/test_lists.py exchange/test_pickles.py layout paddle_gru ragged \
+  rows segment trust/test_rules.py
 
-.PHONY: demo test test-slow test-asan test-gpu sanitize-gpu bench docs lint
+.PHONY: demo test test-slow test-asan test-oldest test-gpu sanitize-gpu bench docs lint
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m cuseq.demo $(ARGS)
@@ -21,6 +23,13 @@ test-slow: $(VENV)/.dev
 test-asan: $(VENV)/.dev
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 	$(PYTEST) -m "emulated and not slow" -k "not planted and not compile" --thread-orders 7 $(ARGS)
+
+# The oldest Python and NumPy that setup.cfg claims, on the tests that need no PyTorch.
+test-oldest:
+	PYENV_VERSION=3.10 python3.10 -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --editable ".[bert,demo,nvrtc]" "numpy==2.0.0" \
+	  awkward hmmlearn hypothesis ml_dtypes pyarrow pytest scipy
+	.venv-oldest/bin/python -m pytest -m "not slow and not emulated and not cuda" $(WITHOUT_TORCH:%=tests/%) $(ARGS)
 
 test-gpu: $(VENV)/.dev
 	$(BIN)/python -m pytest --require-gpu -m cuda $(ARGS)
