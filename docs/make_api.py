@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 MODULES = ("cuseq", "cuseq.torch", "cuseq.paddle", "cuseq.bert", "cuseq.distributed")
+RETURNED_ONLY = {"Route"}  # their constructors are private
 
 
 class Entry(NamedTuple):
@@ -19,7 +20,8 @@ def entries() -> Iterator[Entry]:
     for module in map(importlib.import_module, MODULES):
         for name in sorted(set(module.__all__) - {"__version__"}, key=lambda name: (name.lower(), name)):
             value = getattr(module, name)
-            yield Entry(f"{module.__name__}.{name}", _signature(value), inspect.getdoc(value) or "")
+            signature = "" if name in RETURNED_ONLY else _signature(value)
+            yield Entry(f"{module.__name__}.{name}", signature, inspect.getdoc(value) or "")
             if inspect.isclass(value):
                 yield from _members(f"{module.__name__}.{name}", value)
 
@@ -37,7 +39,7 @@ def page() -> str:
 
 def _members(owner: str, cls: type) -> Iterator[Entry]:
     ours = {name for base in cls.__mro__ if base.__module__.startswith("cuseq") for name in vars(base)}
-    for name in sorted(ours - set(getattr(cls, "_fields", ()))):
+    for name in sorted(ours - set(cls._fields if issubclass(cls, tuple) else ())):
         if name == "__call__" or not name.startswith("_"):
             value = getattr(cls, name)
             yield Entry(f"{owner}.{name}", _signature(value), inspect.getdoc(value) or "", member=True)

@@ -23,11 +23,12 @@ def extra_for_driver() -> str:
 
 
 def working_cupy() -> Any:
-    """CuPy, if it can reach a GPU; else a one-line RuntimeError that says what to install."""
+    """CuPy, if it can reach a GPU and compile for it; else a one-line RuntimeError that says what to install."""
     try:
         import cupy
 
         cupy.cuda.runtime.getDeviceCount()
+        cupy.cuda.nvrtc.getVersion()
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(f"cannot use a GPU: {_advice(error)}") from None
     return cupy
@@ -41,9 +42,9 @@ def _advice(error: Exception) -> str:
         return "the NVIDIA driver sees none (is CUDA_VISIBLE_DEVICES set?)"
     if version < 12000:
         return f"the NVIDIA driver stops at CUDA {version // 1000}; install one for CUDA 12 or later"
-    major = extra_for_driver().removeprefix("cuda")
+    extra = extra_for_driver()
     cause = str(error).strip().strip("=\n").partition("\n")[0]
-    return f"{cause}; this driver needs `pip install cupy-cuda{major}x[ctk]`, and no other CuPy beside it"
+    return f'{cause}; this driver needs cupy-{extra}x and no other CuPy: in a clone of cuseq, pip install ".[{extra}]"'
 
 
 if __name__ == "__main__":

@@ -34,9 +34,9 @@ def test_a_missing_package_gets_one_line():
     [
         (0, "cudaErrorInsufficientDriver", "no NVIDIA driver"),
         (11080, "cudaErrorInsufficientDriver", "install one for CUDA 12 or later"),
-        (12040, "cudaErrorInsufficientDriver: too old\nmore", r"too old; .*pip install cupy-cuda12x"),
+        (12040, "cudaErrorInsufficientDriver: too old\nmore", r"too old; .*needs cupy-cuda12x .* pip install"),
         (13000, "cudaErrorNoDevice", "sees none"),
-        (13000, None, "pip install cupy-cuda13x"),
+        (13000, None, "needs cupy-cuda13x"),
     ],
 )
 def test_a_wrong_cupy_gets_one_line(monkeypatch, capsys, version, error, advice):

@@ -1,0 +1,55 @@
+"""Imports point down the layers, and only `_device` touches CuPy."""
+
+import ast
+import configparser
+import re
+
+import pytest
+
+from tests.conftest import ROOT
+
+PACKAGE = ROOT / "cuseq"
+ADAPTERS = ["paddle", "bert", "torch", "distributed"]
+LAYERS = [["demo"], ADAPTERS, ["__init__"], ["_api"], ["_batch"], ["_ragged"], ["_ops"], ["_device"], ["_layout"]]
+DEPTH = {name: depth for depth, names in enumerate([*LAYERS, ["_version"]]) for name in names}
+MODULES = sorted(PACKAGE.rglob("*.py"))
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
+def test_imports_point_down(path):
+    own = path.relative_to(PACKAGE).with_suffix("").parts[0]
+    for package, *inside in imports(path):
+        assert package not in ("cupy", "cupyx", "cupy_backends") or own == "_device"
+        if package == "cuseq":
+            layer = inside[0] if inside and inside[0] in DEPTH else "__init__"
+            assert layer == own or DEPTH[layer] > DEPTH[own], inside
+            assert own != "demo" or layer == own or not any(part.startswith("_") for part in inside), inside
+
+
+def test_setup_lists_every_package():
+    settings = configparser.ConfigParser()
+    settings.read(ROOT / "setup.cfg")
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in MODULES}
+    assert set(settings["options"]["packages"].split()) == found | {"cuseq.kernels_cu"}
+
+
+def test_inline_ptx_lives_in_one_header():
+    holders = [
+        path.name for path in (ROOT / "kernels_cu").iterdir() if "asm" in path.read_text().replace("(", " ").split()
+    ]
+    assert holders == ["primitives.cuh"]
+
+
+def test_a_loop_under_if_constexpr_has_braces():
+    """In a lambda, NVRTC 13 discards the statement after such a loop as well. g++ does not, so no other test sees it."""
+    bare = re.compile(r"if constexpr \([^;{]*\)\s*(#pragma.*\s*)?(for|while|do)\b")
+    assert [path.name for path in (ROOT / "kernels_cu").iterdir() if bare.search(path.read_text())] == []
