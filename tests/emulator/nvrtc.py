@@ -36,7 +36,7 @@ def check_launches(emulator, architecture=None):
 
 
 def _log(source, architecture):
-    options = ["--std=c++17", "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    options = ["--std=c++17", "-ftz=true", "-default-device", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
     saved = CACHE / f"{hashlib.sha256(repr((source, options, VERSION)).encode()).hexdigest()[:24]}.log"
     if not saved.exists():
         program = nvrtc.createProgram(source, "kernel.cu", [], [])
