@@ -9,9 +9,10 @@ __device__ void reduce_piece(P part, const Item* items, const Index* offsets, Ou
   for_items(part, items, [&](Index item, Item value, bool real) {
     if (real) total = joined(total, states_of<ROWS>(value, item));
   });
-  if constexpr (P::together)
+  if constexpr (P::together) {
     for (int gap = WARP / 2; gap >= part.across; gap /= 2)
       total = joined(total, from_lane(total, threadIdx.x % WARP ^ gap));
+  }
   if (part.team || !part.has_column()) return;
   if (states) {
     states[part.place(part.piece)] = total;

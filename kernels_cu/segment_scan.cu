@@ -11,11 +11,13 @@ __device__ void scan_piece(P part, const Item* items, const States* before, Stor
   States running = no_states();  // apart from `start`, which may be large enough to swallow each small item
   for_items(part, items, [&](Index item, Item value, bool real) {
     States mine = real ? states_of<ROWS>(value, item) : no_states();
-    if constexpr (P::together)
+    // Keep the braces: in a lambda, NVIDIA's compiler would discard the next statement along with the loop.
+    if constexpr (P::together) {
       for (int gap = part.across; gap < WARP; gap *= 2) {
         const States earlier = from_lane(mine, lane >= gap ? lane - gap : lane);
         if (lane >= gap) mine = joined(earlier, mine);
       }
+    }
     running = joined(running, mine);
     if (real) store(item, joined(start, running));
     if constexpr (P::together) running = from_lane(running, lane | (WARP - part.across));
