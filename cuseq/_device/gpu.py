@@ -80,15 +80,23 @@ class Gpu:
 
     def table(self, lod: LoD, build: Callable[..., Array], *arguments: Hashable) -> Array:
         """`build(lod, *arguments)`, uploaded once for as long as `lod` lives. `build` is a module's function."""
-        # Each stream has its own copy, since it would not wait for another's upload. Holding on to the
+        tables = self._tables(lod)
+        if (build, arguments) not in tables:
+            tables.setdefault((build, arguments), self.upload(build(lod, *arguments)))
+        return tables[build, arguments]
+
+    def _tables(self, lod: LoD) -> dict[Hashable, Array]:
+        # Each stream has its own copies, since it would not wait for another's upload. Holding on to the
         # stream keeps its address from being reused.
         stream = self.xp.cuda.get_current_stream()
-        key = self, stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.get_ident(), build, arguments
-        return derived(lod, key, lambda: (self.upload(build(lod, *arguments)), stream))[0]
+        key = self, stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.get_ident()
+        tables: dict[Hashable, Array] = {}
+        return derived(lod, key, lambda: (tables, stream))[0]
 
     def offsets(self, lod: LoD) -> Array:
-        """The last level's offsets, as int64."""
-        return self.table(lod, _offsets)
+        """The last level's offsets, as int64. A schedule that is here already saves their upload."""
+        schedule = self._tables(lod).get((_schedule, ()))
+        return self.table(lod, _offsets) if schedule is None else schedule[: len(lod.offsets)]
 
     def schedule(self, lod: LoD) -> Array:
         """The offsets, then the sequences from longest to shortest."""
