@@ -12,7 +12,7 @@ from cuseq._layout.integers import Integers, checked_lengths, first, integers, o
 from cuseq._layout.packing import packed
 from cuseq._layout.sampling import Schedule
 from cuseq._ops import rows
-from cuseq._ragged import Ragged
+from cuseq._ragged import Ragged, require_ragged
 
 # No budget needs to be larger, and sums of this size still fit in 64 bits.
 _MOST_TOKENS = 2**62
@@ -66,7 +66,7 @@ def fill_packs(x: Ragged, packs: Ragged, capacity: int, *, fill: Any = 0) -> Pac
     The arrays are on the device of `x`. A call takes fewer than 2³¹ places. Packs on a GPU cost one wait.
     """
     for name, given in {"x": x, "packs": packs}.items():
-        if not isinstance(given, Ragged) or len(given.lod.levels) > 1:
+        if not isinstance(given, Ragged) or len(require_ragged(name, given).lod.levels) > 1:
             raise TypeError(f"{name} must be a Ragged with one level of offsets")
     numbers, capacity = integers("packs", packs.values), whole_number("capacity", capacity, least=1)
     rows.check_index(numbers, len(x), "packs.values")

@@ -6,9 +6,10 @@ import numpy as np
 
 from cuseq._device import CPU, Array, as_array, common_device, device_of
 from cuseq._layout.integers import integers
-from cuseq._layout.lod import LoD, as_lod, check_rows
+from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of
 from cuseq._ops import rows
 from cuseq._ragged import Ragged, require_ragged
+from cuseq._ragged.base import as_rows
 
 
 def gather_rows(array: Array, index: Any) -> Any:
@@ -17,10 +18,10 @@ def gather_rows(array: Array, index: Any) -> Any:
     A negative or too large index is an `IndexError`. An index on the GPU costs one wait to check.
     """
     if isinstance(index, Ragged):
-        with device_of(index.values):
+        with device_of(require_ragged("index", index).values):
             found = gather_rows(array, index.values.reshape(-1))
         return index.with_values(found.reshape(index.values.shape + found.shape[1:]))
-    array = _with_rows("array", array)
+    array = as_rows("array", array)
     return rows.gather(array, _checked_index(index, array, len(array), unique=False))
 
 
@@ -29,11 +30,11 @@ def scatter_rows(array: Array, index: Any, *, out: Array = None) -> Array:
 
     `index` has no duplicates, and without `out` it is a permutation. An index on the GPU costs one wait to check.
     """
-    array = _with_rows("array", array)
+    array = as_rows("array", array)
     if out is not None:
         if as_array("out", out) is not out:
             raise TypeError(f"out must be a NumPy or CuPy array, not {type(out).__name__}")
-        common_device(array=array, out=_with_rows("out", out))
+        common_device(array=array, out=as_rows("out", out))
         if (out.dtype, out.shape[1:]) != (array.dtype, array.shape[1:]):
             raise ValueError(f"out has {out.dtype} rows {out.shape[1:]}, but array {array.dtype} {array.shape[1:]}")
     index = _checked_index(index, array, len(array if out is None else out), unique=True)
@@ -51,21 +52,14 @@ def to_time_major(x: Ragged, *, reverse: bool = False) -> Array:
 
 def from_time_major(array: Array, lod: LoD, *, reverse: bool = False) -> Ragged:
     """Undo `to_time_major`, for any array with those rows. Where nothing needs to move, `array` is not copied."""
-    array, lod = _with_rows("array", array), as_lod(lod)
+    array, lod = as_rows("array", array), as_lod(lod)
     check_rows("array", len(array), lod)
     return Ragged(array if _stays_put(lod, reverse) else rows.from_time_major(array, lod, bool(reverse)), lod)
 
 
 def _stays_put(lod: LoD, reverse: bool) -> bool:
-    longest = lod.lengths.max(initial=0)
+    longest = longest_of(lod)
     return longest <= 1 or (longest == lod.offsets[-1] and not reverse)
-
-
-def _with_rows(name: str, array: Array) -> Array:
-    array = as_array(name, array)
-    if not array.ndim:
-        raise ValueError(f"{name} must have at least one dimension, its rows")
-    return array
 
 
 def _checked_index(index: Any, array: Array, bound: int, unique: bool) -> Array:

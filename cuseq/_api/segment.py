@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from cuseq._device import Array, as_array
-from cuseq._layout.lod import LoD, check_rows
+from cuseq._device import Array
+from cuseq._layout.lod import check_rows, lod_of_lengths
 from cuseq._ops import segment
 from cuseq._ops.segment.dtypes import REDUCTIONS
 from cuseq._ragged import Ragged, require_ragged
 from cuseq._ragged.along import reduce, transform
+from cuseq._ragged.base import as_rows
 
 
 def segment_reduce(values: Array, lengths: Any, operation: str) -> Array:
@@ -19,10 +20,7 @@ def segment_reduce(values: Array, lengths: Any, operation: str) -> Array:
     """
     if operation not in REDUCTIONS:
         raise ValueError(f"operation must be one of {', '.join(REDUCTIONS)}, not {operation!r}")
-    values = as_array("values", values)
-    if not values.ndim:
-        raise ValueError("values must have at least one dimension, its rows")
-    lod = lengths if isinstance(lengths, LoD) else LoD.from_lengths(lengths)
+    values, lod = as_rows("values", values), lod_of_lengths(lengths)
     check_rows("values", len(values), lod)
     return segment.reduce(values, lod, operation)
 

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from cuseq._batch import display
+from cuseq._batch.arguments import checked_frame, located, shared_rows, unwrapped
 from cuseq._batch.copying import Buffers, buffers_of, copy_fields
-from cuseq._batch.fields import Field, as_field, joined, rows_of, shared_device
+from cuseq._batch.fields import Field, joined, rows_of, shared_device
 from cuseq._batch.sparse_ragged import ragged_of
 from cuseq._device import CPU, device_named
 from cuseq._layout.integers import first, integers, offsets_of, ranges, whole_number
-from cuseq._layout.lod import LoD, as_lod, check_rows, check_same_offsets
+from cuseq._layout.lod import LoD, as_lod, check_rows
 from cuseq._layout.selection import join_sequences
-from cuseq._ragged import Ragged
-from cuseq._ragged.locating import EVERYTHING, Found, checked_part, locate, places_in
 
 _ALONE = -1  # the data_id that is never grouped
 
@@ -26,8 +25,8 @@ class Batch:
     """Named fields with the same rows, under one set of offsets or none. No array is copied.
 
     A field is a NumPy or CuPy array, a SciPy or cupyx CSR matrix, a list or array of strings, or a `Ragged`, which
-    brings its offsets. Strings stay on the host; the other fields share one device. `lod` is a `LoD` or one level
-    of offsets. `data_id` says which stream of data the batch came from, and `frame_shape` is the (height, width)
+    brings its offsets. Strings stay on the host; the other fields share one device. `lod` is as for a
+    `Ragged`. `data_id` says which stream of data the batch came from, and `frame_shape` is the (height, width)
     of a row that holds an image.
 
     As with a data frame, `len` counts the outermost sequences (rows, without offsets), while iteration and `in`
@@ -44,11 +43,11 @@ class Batch:
         data_id: int = 0,
         frame_shape: tuple[int, int] | None = None,
     ) -> None:
-        self._fields, self._lod = _unwrapped(fields, None if lod is None else as_lod(lod))
-        self._rows = _shared_rows(self._fields, self._lod)
+        self._fields, self._lod = unwrapped(fields, None if lod is None else as_lod(lod))
+        self._rows = shared_rows(self._fields, self._lod)
         shared_device({f"field {name!r}": field for name, field in self._fields.items()})
         self._data_id = whole_number("data_id", data_id, least=_ALONE)
-        self._frame_shape = None if frame_shape is None else _checked_frame(frame_shape)
+        self._frame_shape = None if frame_shape is None else checked_frame(frame_shape)
         self._buffers: Buffers | None = None
 
     @classmethod
@@ -153,7 +152,7 @@ class Batch:
         """
         if isinstance(key, str):
             return self._field(key) if self._lod is None else ragged_of(self._field(key), self._lod)
-        index, lod = _located(self._lod, len(self), key)
+        index, lod = located(self._lod, len(self), key)
         return self._with({name: rows_of(field, index) for name, field in self._fields.items()}, lod)
 
     def __len__(self) -> int:
@@ -172,6 +171,8 @@ class Batch:
         return display.as_html(self, self._fields)
 
     def _field(self, name: str) -> Field:
+        if not isinstance(name, str):
+            raise TypeError(f"a field's name must be a string, not {name!r}")
         if name not in self._fields:
             raise KeyError(f"there is no field {name!r}; the batch has {list(self._fields)}")
         return self._fields[name]
@@ -182,56 +183,6 @@ class Batch:
 
 # Pickles name the public class, so that they outlive this file's place in the package.
 Batch.__module__ = "cuseq"
-
-
-def _located(lod: LoD | None, count: int, key: Any) -> Found:
-    """The rows and offsets of `key` among `count` outermost sequences, or among rows if there is no `lod`."""
-    if isinstance(key, tuple):
-        raise IndexError("a Batch takes one index; to index inside sequences, take a field first")
-    part = checked_part(key)
-    if not isinstance(part, slice):
-        part = places_in(part, count, "rows" if lod is None else "sequences")
-        part = slice(part, part + 1) if isinstance(part, int) else part
-    if lod is None:  # the rows as one sequence
-        return Found(locate(LoD([0, count]), [0, part]).rows, None)
-    return locate(lod, [part, *[EVERYTHING] * len(lod.levels)])
-
-
-def _unwrapped(given: Mapping[str, Any], lod: LoD | None) -> tuple[dict[str, Field], LoD | None]:
-    if not hasattr(given, "keys"):
-        raise TypeError(f"fields must be a dict of names and arrays, not {type(given).__name__}")
-    fields, owner = {}, "lod"
-    for name, value in dict(given).items():
-        if not isinstance(name, str):
-            raise TypeError(f"a field's name must be a string, not {name!r}")
-        label = f"field {name!r}"
-        if isinstance(value, Ragged):
-            if lod is None:
-                lod, owner = value.lod, label
-            check_same_offsets(label, value.lod, owner, lod)
-            value = value.values
-        fields[name] = as_field(label, value)
-    return fields, lod
-
-
-def _shared_rows(fields: Mapping[str, Field], lod: LoD | None) -> int:
-    counts = {name: field.shape[0] for name, field in fields.items()}
-    if lod is not None:
-        for name, count in counts.items():
-            check_rows(f"field {name!r}", count, lod)
-        return int(lod.offsets[-1])
-    first_name, rows = next(iter(counts.items()), ("", 0))
-    for name, count in counts.items():
-        if count != rows:
-            raise ValueError(f"field {name!r} has {count} rows, but field {first_name!r} has {rows}")
-    return rows
-
-
-def _checked_frame(frame_shape: Any) -> tuple[int, int]:
-    sides = integers("frame_shape", frame_shape).tolist()
-    if len(sides) != 2 or min(sides) < 0:
-        raise ValueError(f"frame_shape must be (height, width), not {tuple(sides)}")
-    return sides[0], sides[1]
 
 
 def _listed(batches: Iterable[Batch]) -> list[Batch]:

@@ -5,10 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuseq._device import CPU, Array, Device, as_array, common_device, device_of, sparse
+from cuseq._device import CPU, Array, Device, common_device, device_of, sparse
 from cuseq._device.transfer import stays_on_host
 from cuseq._layout.integers import Integers
 from cuseq._ops import rows
+from cuseq._ragged.base import as_rows
 
 Field: TypeAlias = Any
 
@@ -21,10 +22,7 @@ def as_field(name: str, value: Any) -> Field:
     if isinstance(value, list | tuple) and value and isinstance(value[0], str | bytes):
         # NumPy's own string type would pad each to the longest, and drop trailing zeros.
         return np.fromiter(value, object, len(value))
-    array = as_array(name, value)
-    if not array.ndim:
-        raise ValueError(f"{name} must have at least one dimension, its rows")
-    return array
+    return as_rows(name, value)
 
 
 def arrays_of(field: Field) -> tuple[Array, ...]:

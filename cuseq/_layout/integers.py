@@ -18,15 +18,23 @@ def on_host(name: str, value: Any) -> NDArray[Any]:
     if hasattr(value, "__cuda_array_interface__"):
         with value.device:
             return value.get()
+    check_dense(name, value)
     try:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
 
 
+def check_dense(name: str, value: Any) -> None:
+    if hasattr(value, "nnz"):
+        raise TypeError(f"{name} is sparse, but must be dense; use .toarray(), or keep it as a field of a Batch")
+
+
 def integers(name: str, value: Any) -> Integers:
     """A one-dimensional int64 copy of `value`."""
     array = on_host(name, value)
+    if not array.ndim and array.dtype == object:
+        raise TypeError(f"{name} must be a list or an array of integers, not {type(value).__name__}")
     if array.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, but has shape {array.shape}")
     if array.dtype.kind not in "iu" and array.size:
@@ -35,12 +43,9 @@ def integers(name: str, value: Any) -> Integers:
 
 
 def checked_lengths(name: str, value: Any) -> Integers:
-    """An int64 copy of `value`, none of it negative, whose sum fits in 64 bits."""
+    """An int64 copy of `value`, none of it negative."""
     lengths = integers(name, value)
-    # Unsigned, a negative length is huge, so one pass finds both faults.
-    if int(lengths.view(np.uint64).max(initial=0)) * len(lengths) > 2**62:
-        if lengths.min() >= 0:
-            raise ValueError(f"{name} are too large to add up in 64 bits")
+    if lengths.min(initial=0) < 0:
         at = first(lengths < 0)
         raise ValueError(f"{name} must not be negative, but sequence {at} has length {lengths[at]}")
     return lengths
@@ -57,13 +62,20 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     return number
 
 
+def as_int32(what: str, offsets: Integers, advice: str = "split the batch") -> NDArray[np.int32]:
+    if offsets[-1] > np.iinfo(np.int32).max:
+        raise ValueError(f"{what} holds int32, but the offsets reach {offsets[-1]}; {advice}")
+    return offsets.astype(np.int32)
+
+
 def first(flags: NDArray[np.bool_]) -> int:
     """The place of the first true flag."""
     return int(flags.argmax())
 
 
 def offsets_of(lengths: Integers) -> Integers:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
+    offsets = np.empty(len(lengths) + 1, np.int64)
+    offsets[0] = 0
     lengths.cumsum(out=offsets[1:])
     return offsets
 

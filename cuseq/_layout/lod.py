@@ -46,6 +46,10 @@ class LoD:
         lengths = [checked_lengths(name, level) for name, level in _named("lengths", levels)]
         lod = cls.__new__(cls)
         lod._adopt([offsets_of(level) for level in lengths], lengths[-1])
+        # A sum that overflows turns negative first.
+        may_overflow = len(lengths) > 1 or longest_of(lod) * len(lod.lengths) >= 2**63
+        if may_overflow and any(offsets.min() < 0 for offsets in lod.levels):
+            raise ValueError("lengths are too large to add up in 64 bits")
         return lod
 
     @classmethod
@@ -159,8 +163,20 @@ def derived(lod: LoD, key: Hashable, build: Callable[[], T]) -> T:
 
 
 def as_lod(lod: Any) -> LoD:
-    """A `LoD`, from one or from a single level of offsets."""
-    return lod if isinstance(lod, LoD) else LoD(lod)
+    """A `LoD`, from one, from a single level of offsets, or from a list of levels."""
+    if isinstance(lod, LoD):
+        return lod
+    return LoD(*lod) if isinstance(lod, list | tuple) and lod and np.ndim(lod[0]) else LoD(lod)
+
+
+def lod_of_lengths(lengths: Any) -> LoD:
+    """A `LoD`, from one or from a single level of lengths."""
+    return lengths if isinstance(lengths, LoD) else LoD.from_lengths(lengths)
+
+
+def longest_of(lod: LoD) -> int:
+    """The last level's longest length, or 0. It is kept, so a reused `LoD` costs no pass over its sequences."""
+    return derived(lod, "longest", lambda: int(lod.lengths.max(initial=0)))
 
 
 def check_rows(name: str, rows: int, lod: LoD) -> None:

@@ -8,15 +8,6 @@ from cuseq._layout.integers import Integers, ranges
 from cuseq._layout.lod import LoD
 
 
-def slice_sequences(lod: LoD, start: int, stop: int) -> tuple[LoD, slice]:
-    """The offsets of outermost sequences `start:stop`, restarted at 0, and the rows that they cover."""
-    levels = []
-    for offsets in lod.levels:
-        levels.append(offsets[start : stop + 1] - offsets[start])
-        start, stop = int(offsets[start]), int(offsets[stop])
-    return LoD(*levels), slice(start, stop)
-
-
 def take_sequences(lod: LoD, numbers: Integers) -> tuple[LoD, Integers]:
     """The offsets of the outermost sequences with these numbers, and the source of each of their rows."""
     lengths = []

@@ -47,6 +47,11 @@ class Arithmetic(Base, NDArrayOperatorsMixin):
         """The values rounded to this many decimals."""
         return elementwise(lambda values, to: values.round(decimals, out=to), (self,), (out,))
 
+    def __contains__(self, value: Any) -> bool:
+        """Whether any value equals it, as for NumPy's arrays. On a GPU this waits."""
+        with device_of(self.values):
+            return bool((self == value).values.any())
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         outs = options.pop("out", ())
         if not all(map(is_operand, inputs)):
@@ -57,7 +62,7 @@ class Arithmetic(Base, NDArrayOperatorsMixin):
             product = matmul(*inputs)
             return elementwise(np.positive, (product,), outs) if outs else product
         if method != "__call__" or ufunc.signature:
-            return NotImplemented
+            raise unsupported(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")
         # On CuPy's arrays, NumPy's ufunc hands over to CuPy's of the same name.
         return elementwise(ufunc, inputs, outs, **options)
 
@@ -66,6 +71,10 @@ class Arithmetic(Base, NDArrayOperatorsMixin):
         return elementwise(
             kernel, arguments[: kernel.nin], arguments[kernel.nin :] if out is None else (out,), **options
         )
+
+
+def unsupported(function: str) -> TypeError:
+    return TypeError(f"{function} does not take a Ragged; apply it to x.values, x.to_padded() or each of x.to_list()")
 
 
 def matmul(x: Any, w: Any) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 from cuseq._device import CPU, Array
 from cuseq._device.optional import require
 from cuseq._device.transfer import transfer
+from cuseq._layout.integers import as_int32
 from cuseq._ragged.base import Base
-from cuseq._ragged.ids import as_int32
 from cuseq._ragged.nesting import Depth, Nulls, assembled
 
 if TYPE_CHECKING:

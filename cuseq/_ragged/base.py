@@ -13,7 +13,7 @@ import numpy as np
 from cuseq._device import Array, as_array, common_device, device_named, device_of, is_array
 from cuseq._device.transfer import transfer
 from cuseq._layout.integers import Integers
-from cuseq._layout.lod import LoD, as_lod, check_rows
+from cuseq._layout.lod import LoD, as_lod, check_rows, lod_of_lengths
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,17 +21,13 @@ if TYPE_CHECKING:
 
 class Base:
     def __init__(self, values: Array, lod: Any) -> None:
-        if hasattr(values, "tocsr"):
-            raise TypeError("values must be a dense array; a sparse matrix can be a field of a Batch")
-        self._values, self._lod = as_array("values", values), as_lod(lod)
-        if not self._values.ndim:
-            raise ValueError("values must have at least one dimension, its rows")
+        self._values, self._lod = as_rows("values", values), as_lod(lod)
         check_rows("values", len(self._values), self._lod)
 
     @classmethod
     def from_lengths(cls, values: Array, lengths: Any) -> Self:
         """From flat values and the rows in each sequence. Lengths on a GPU cost one wait."""
-        return cls(values, LoD.from_lengths(lengths))
+        return cls(values, lod_of_lengths(lengths))
 
     @classmethod
     def from_list(cls, sequences: Iterable[Any], *, dtype: Any = None) -> Self:
@@ -110,6 +106,14 @@ class Base:
 
     def __reduce__(self) -> tuple[type[Self], tuple[Array, LoD]]:
         return type(self), (self._values, self._lod)
+
+
+def as_rows(name: str, value: Any) -> Array:
+    """`value` as an array that has an axis of rows."""
+    array = as_array(name, value)
+    if not array.ndim:
+        raise ValueError(f"{name} must have at least one dimension, its rows")
+    return array
 
 
 def _holds_sequences(entries: list[Any]) -> bool:

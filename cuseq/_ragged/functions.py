@@ -13,7 +13,7 @@ from cuseq._layout.integers import on_host
 from cuseq._layout.lod import check_same_offsets
 from cuseq._ops import rows
 from cuseq._ragged.along import transform
-from cuseq._ragged.arithmetic import matmul
+from cuseq._ragged.arithmetic import matmul, unsupported
 from cuseq._ragged.axes import axis_number, check_same_sequences, one_level_less, values_axis
 from cuseq._ragged.base import Base
 from cuseq._ragged.broadcasting import elementwise, on_device_of
@@ -26,10 +26,7 @@ class Functions(Base):
         self, function: Callable[..., Any], types: Collection[type], arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
         if function not in _FUNCTIONS:
-            raise TypeError(
-                f"{function.__module__}.{function.__name__} does not take a Ragged; "
-                "apply it to x.values, x.to_padded() or each of x.to_list()"
-            )
+            raise unsupported(f"{function.__module__}.{function.__name__}")
         return _FUNCTIONS[function](*arguments, **options)
 
 

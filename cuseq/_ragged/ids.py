@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cuseq._device import Array, as_array, device_named, device_of
-from cuseq._layout.integers import Integers, first, whole_number
-from cuseq._layout.lod import LoD
-from cuseq._ops.rows.numbering import number_rows
-from cuseq._ragged.base import Base
+from cuseq._layout.integers import Integers, as_int32, first, whole_number
+from cuseq._layout.lod import LoD, longest_of
+from cuseq._ops.rows import number_rows
+from cuseq._ragged.base import Base, as_rows
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,7 +20,7 @@ class Ids(Base):
     @classmethod
     def from_position_ids(cls, values: Array, position_ids: Any) -> Self:
         """From each row's place in its sequence: every 0 starts one. Ids on a GPU cost two waits."""
-        values = as_array("values", values)
+        values = as_rows("values", values)
         edges, heads = _runs("position_ids", position_ids, values, step=1)
         if heads.any():
             at = first(heads != 0)
@@ -36,7 +35,7 @@ class Ids(Base):
 
         A number that is skipped is an empty sequence. `count`, the number of sequences, allows empty ones at the end.
         """
-        values = as_array("values", values)
+        values = as_rows("values", values)
         edges, heads = _runs("segment_ids", segment_ids, values, step=0)
         falls = heads < np.append(0, heads[:-1])
         if falls.any():
@@ -59,7 +58,7 @@ class Ids(Base):
 
     def max_seqlen(self) -> int:
         """The last level's longest length, or 0 if there are no sequences."""
-        return int(self.lengths.max(initial=0))
+        return longest_of(self.lod)
 
     def position_ids(self) -> Array:
         """Each row's place in its sequence of the last level: int64, on the values' device."""
@@ -70,17 +69,11 @@ class Ids(Base):
         return number_rows(device_named(self.device), self.lod, by_place=False)
 
 
-def as_int32(what: str, offsets: Integers, advice: str = "split the batch") -> NDArray[np.int32]:
-    if offsets[-1] > np.iinfo(np.int32).max:
-        raise ValueError(f"{what} holds int32, but the offsets reach {offsets[-1]}; {advice}")
-    return offsets.astype(np.int32)
-
-
 def _runs(name: str, given: Any, values: Array, step: int) -> tuple[Integers, Integers]:
     """The offsets of the runs in which ids rise by `step`, and each run's first id. Only these leave a GPU."""
     ids = as_array(name, given)
-    if ids.ndim != 1 or ids.shape != values.shape[:1]:
-        raise ValueError(f"{name} must have one entry for each row of values {values.shape}, not shape {ids.shape}")
+    if ids.shape != values.shape[:1]:
+        raise ValueError(f"{name} must have one entry for each row, shape {values.shape[:1]}, not {ids.shape}")
     if not len(ids):
         return np.zeros(1, np.int64), np.zeros(0, np.int64)
     if ids.dtype.kind not in "iu":

@@ -16,7 +16,7 @@ from cuseq._ops import rows, segment
 from cuseq._ragged.axes import check_same_sequences, outer_levels
 from cuseq._ragged.base import Base
 from cuseq._ragged.broadcasting import is_scalar, lined_up, on_device_of
-from cuseq._ragged.locating import EVERYTHING, Found, checked_part, is_everything, locate, places_in, rows_at
+from cuseq._ragged.locating import EVERYTHING, Found, checked_part, clamped, is_everything, locate, places_in, rows_at
 
 
 class Indexing(Base):
@@ -95,9 +95,10 @@ def _features(values: Array, parts: list[Any]) -> Array:
     axis = 1
     with device_of(values):
         for part in parts:
-            checked = (
-                part if part is None or isinstance(part, slice) else places_in(part, values.shape[axis], "features")
-            )
+            if isinstance(part, slice):
+                checked = clamped(part, values.shape[axis])
+            else:
+                checked = part if part is None else places_in(part, values.shape[axis], "features")
             values = values[(*[EVERYTHING] * axis, checked)]
             axis += not isinstance(part, int)
     return values

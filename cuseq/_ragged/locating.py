@@ -60,6 +60,12 @@ def places_in(part: Any, size: int, what: str) -> Any:
     return part % size if low < 0 else part
 
 
+def clamped(part: slice, size: int) -> slice:
+    """The same slice of up to `size` entries, in numbers that cannot overflow."""
+    ends = part.start, part.stop, part.step
+    return slice(*(end if end is None else max(-size - 1, min(end, size + 1)) for end in ends))
+
+
 def rows_at(lod: LoD, places: Any, counts: Integers) -> Integers:
     """The rows at these places, of which `counts[i]` lie in sequence `i`."""
     owners = np.arange(len(counts)).repeat(counts)
@@ -137,14 +143,13 @@ def _places_in_each(places: Any, lengths: Integers, numbers: Any) -> Integers:
 
 def _sliced(part: slice, lengths: Integers) -> tuple[Any, Integers, int]:
     """`slice.indices` for many lengths at once: where each starts, how many it takes, and the step."""
-    beyond = int(lengths.max(initial=0)) + 1
-    step = max(-beyond, min(part.indices(0)[2], beyond))
+    part = clamped(part, int(lengths.max(initial=0)))
+    step = part.indices(0)[2]
     low, high = (0, lengths) if step > 0 else (-1, lengths - 1)
 
     def end(bound: Any, default: Any) -> Any:
         if bound is None:
             return default
-        bound = max(-beyond, min(bound, beyond))
         return np.maximum(lengths + bound, low) if bound < 0 else np.minimum(bound, high)
 
     start, stop = end(part.start, low if step > 0 else high), end(part.stop, high if step > 0 else low)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cuseq._device import Array, as_array, device_of
 from cuseq._layout.integers import Integers, first, on_host, whole_number
-from cuseq._layout.lod import LoD, check_same_offsets
+from cuseq._layout.lod import LoD, check_same_offsets, lod_of_lengths, longest_of
 from cuseq._ops import rows
 from cuseq._ragged.base import Base
 
@@ -37,7 +37,7 @@ class Padding(Base):
                 raise ValueError(f"mask has shape {shape}, but padded starts with {(count, width)}")
             with device_of(padded):
                 return cls(rows.gather(padded.reshape(count * width, *row_shape), places), lod)
-        lod = lengths if isinstance(lengths, LoD) else LoD.from_lengths(lengths)
+        lod = lod_of_lengths(lengths)
         if len(lod.lengths) != count:
             raise ValueError(f"lengths has {len(lod.lengths)} entries, but the padded array has {count} sequences")
         _check_width(lod, width)
@@ -47,21 +47,21 @@ class Padding(Base):
         """The last level's sequences as a (sequences, width, ...) array, padded on one `side` with `fill`.
 
         `width` is the longest length by default. With a `mask`, rows go to its non-zero places, which undoes
-        `from_padded(padded, mask=mask)`. A mask on a GPU costs one wait.
+        `from_padded(padded, mask=mask)`. A mask on a GPU costs one wait. NumPy's strings widen to hold `fill`.
         """
-        fill = _fill_value(fill, self.dtype)
+        values, fill = _in_one_dtype(self.values, fill)
         if mask is None:
-            width = int(self.lengths.max(initial=0)) if width is None else whole_number("width", width)
+            width = longest_of(self.lod) if width is None else whole_number("width", width)
             _check_width(self.lod, width)
-            return rows.pad(self.values, self.lod, width, fill, _is_left(side))
+            return rows.pad(values, self.lod, width, fill, _is_left(side))
         shape, lod, places = _read_mask(mask)
         check_same_offsets("mask", lod, "the batch", LoD(self.offsets))
         if width not in (None, shape[1]):
             raise ValueError(f"width is {width}, but mask has shape {shape}")
-        row_shape = self.values.shape[1:]
-        with device_of(self.values) as device:
-            blank = device.xp.full((shape[0] * shape[1], *row_shape), fill, self.dtype)
-            return rows.scatter(self.values, places, blank).reshape(shape + row_shape)
+        row_shape = values.shape[1:]
+        with device_of(values) as device:
+            blank = device.xp.full((shape[0] * shape[1], *row_shape), fill, values.dtype)
+            return rows.scatter(values, places, blank).reshape(shape + row_shape)
 
 
 def _read_mask(mask: Any) -> tuple[tuple[int, ...], LoD, Integers]:
@@ -72,7 +72,7 @@ def _read_mask(mask: Any) -> tuple[tuple[int, ...], LoD, Integers]:
 
 
 def _check_width(lod: LoD, width: int) -> None:
-    if lod.lengths.max(initial=0) > width:
+    if longest_of(lod) > width:
         at = first(lod.lengths > width)
         raise ValueError(f"sequence {at} has length {lod.lengths[at]}, more than the padded width {width}")
 
@@ -83,12 +83,18 @@ def _is_left(side: str) -> bool:
     return side == "left"
 
 
-def _fill_value(fill: Any, dtype: np.dtype[Any]) -> Any:
-    given = on_host("fill", fill)
+def _in_one_dtype(values: Array, fill: Any) -> tuple[Array, Any]:
+    """The values, and `fill` as a scalar of their dtype."""
+    given, dtype = on_host("fill", fill), values.dtype
     if given.ndim:
         raise ValueError(f"fill must be a single value, but has shape {given.shape}")
+    if dtype.kind in "SUT" and given.dtype.kind in "iu" and given == 0:
+        return values, np.zeros((), dtype)[()]  # the empty string, not "0"
+    if dtype.kind in "SU":
+        given = given.astype(dtype.kind)
+        return values.astype(np.promote_types(dtype, given.dtype), copy=False), given[()]
     with np.errstate(invalid="ignore"):
         value = given.astype(dtype)
     if dtype.kind in "biu" and value != given:
         raise ValueError(f"fill is {fill}, which {dtype} cannot hold")
-    return value[()]
+    return values, value[()]

@@ -13,7 +13,6 @@ from cuseq._layout.integers import Integers, checked_lengths, first, integers, l
 from cuseq._layout.lod import LoD, check_rows
 from cuseq._layout.plan import longer_than_each
 from cuseq._ops import rows
-from cuseq._ops.rows.numbering import number_rows
 from cuseq._ragged.base import Base
 
 if TYPE_CHECKING:
@@ -48,8 +47,8 @@ class TorchLayouts(Base):
         if (shifts[lengths > 0] == shift).all():
             return cls(values[shift : shift + int(lod.offsets[-1])], lod)
         with device_of(values) as device:
-            index = device.upload(starts)[number_rows(device, lod, by_place=False)]
-            return cls(rows.gather(values, index + number_rows(device, lod, by_place=True)), lod)
+            index = device.upload(starts)[rows.number_rows(device, lod, by_place=False)]
+            return cls(rows.gather(values, index + rows.number_rows(device, lod, by_place=True)), lod)
 
     def to_jagged(self) -> Any:
         """A nested tensor of layout `torch.jagged` on the same memory, unless that is read-only. One level only."""
@@ -120,6 +119,6 @@ def _stays_put(running: Integers, ranks: Integers) -> bool:
 
 def _packed_places(device: Device, lod: LoD, running: Integers, ranks: Integers) -> Array:
     """Where each row lies in the packed data. A `Plan` would not do: PyTorch breaks ties in an order of its own."""
-    places = device.upload(offsets_of(running))[number_rows(device, lod, by_place=True)]
-    places += device.upload(ranks)[number_rows(device, lod, by_place=False)]
+    places = device.upload(offsets_of(running))[rows.number_rows(device, lod, by_place=True)]
+    places += device.upload(ranks)[rows.number_rows(device, lod, by_place=False)]
     return places

@@ -1,6 +1,7 @@
 """BERT pre-training batches: MLPerf's shards, and the input functions of Baidu's MLPerf submission."""
 
-from cuseq.bert._inputs import process_allgathered_inputs, process_eval_inputs, to_eval_rows, to_trainer_block
+from cuseq.bert._inputs import process_allgathered_inputs, process_eval_inputs
+from cuseq.bert._padding import to_eval_rows, to_trainer_block
 from cuseq.bert._shards import read_shard
 from cuseq.bert._steps import PaddedBatch
 

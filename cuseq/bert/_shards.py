@@ -8,7 +8,7 @@ import numpy as np
 from cuseq._batch import Batch
 from cuseq._device import Array
 from cuseq._device.optional import require
-from cuseq._layout.integers import first, ranges, whole_number
+from cuseq._layout.integers import first, offsets_of, ranges, whole_number
 from cuseq._ragged import Ragged
 
 _ROW_KEYS = "input_ids", "segment_ids", "masked_lm_positions", "masked_lm_ids"
@@ -97,14 +97,14 @@ def _unpadded(stored: dict[str, Any]) -> Batch:
     lengths = ids.lengths
     if mask is not None:
         kept = mask.values != 0
-        fields, lengths = {name: values[kept] for name, values in fields.items()}, _count_nonzero(mask)
+        fields, lengths = {name: values[kept] for name, values in fields.items()}, mask.astype(bool).sum(axis=1)
     fields["next_sentence_labels"] = np.repeat(stored["next_sentence_labels"], lengths)
-    return Batch(fields, np.append(0, lengths.cumsum()))
+    return Batch(fields, offsets_of(lengths))
 
 
 def _dense_labels(ids: Ragged, mask: Ragged | None, positions: Ragged, labels: Ragged) -> Array:
     """A label for each stored token. A sample with `k` positions that are not 0 has its first `k` labelled."""
-    counts = _count_nonzero(positions)
+    counts = positions.astype(bool).sum(axis=1)
     if (counts > labels.lengths).any():
         at = first(counts > labels.lengths)
         raise _SampleError(at, f"has {counts[at]} masked_lm_positions, but {labels.lengths[at]} masked_lm_ids")
@@ -116,12 +116,8 @@ def _dense_labels(ids: Ragged, mask: Ragged | None, positions: Ragged, labels: R
         inside[inside] = mask.values[places[inside]] != 0
     if not inside.all():
         at = first(~inside)
-        length = (ids.lengths if mask is None else _count_nonzero(mask))[samples[at]]
+        length = (ids.lengths if mask is None else mask.astype(bool).sum(axis=1))[samples[at]]
         raise _SampleError(samples[at], f"has masked position {columns[at]}, which is not among its {length} tokens")
     dense = np.zeros(len(ids.values), labels.dtype)
     dense[places] = labels.values[ranges(labels.offsets[:-1], counts)]
     return dense
-
-
-def _count_nonzero(x: Ragged) -> Array:
-    return x.with_values(x.values != 0).sum(axis=1)

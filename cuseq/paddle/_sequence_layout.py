@@ -55,7 +55,7 @@ def sequence_expand(x: Any, y: Ragged, ref_level: int = -1) -> Any:
 
 def sequence_expand_as(x: Any, y: Ragged) -> Ragged:
     """Row `i` of `x` for every row of sequence `i` of `y`."""
-    values = x.values if isinstance(x, Ragged) else as_array("x", x)
+    values = as_array("x", x.values if isinstance(x, Ragged) else x)
     return require_ragged("y", y).with_values(_repeated(values, y.lod))
 
 
@@ -85,9 +85,8 @@ def sequence_pad(x: Ragged, pad_value: Any, maxlen: int | None = None) -> tuple[
         fill = device.upload(fill) if isinstance(fill, np.ndarray) else on_device_of("pad_value", fill, "x", x)
         padded = x.to_padded(width=maxlen)
         real = (device.xp.arange(padded.shape[1]) < lengths[:, None])[(..., *[None] * (values.ndim - 1))]
-        return device.xp.where(
-            real, padded, fill.astype(x.dtype).reshape(() if fill.size == 1 else fill.shape)
-        ), lengths
+        fill = fill.astype(x.dtype).reshape(() if fill.size == 1 else fill.shape)
+        return device.xp.where(real, padded, fill), lengths
 
 
 def sequence_unpad(x: Array, length: Any) -> Ragged:

@@ -4,6 +4,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
+import cuseq
 from cuseq import Batch, LoD, Ragged
 from tests.batch.samples import contents, fields_of, sample, values
 from tests.layout.strategies import as_lists, level_lengths, row_numbers
@@ -170,3 +171,39 @@ def test_a_sparse_field_selects_multiplies_and_moves(device):
     for refused in (x.sum, x.to_padded, x.to_arrow, lambda: x + 1, lambda: np.exp(x)):
         with pytest.raises(TypeError, match="field is sparse"):
             refused()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: cuseq.softmax(x, axis=1),
+        lambda x: cuseq.logsumexp(x, axis=1),
+        cuseq.to_time_major,
+        lambda x: cuseq.from_time_major(x.values, x.lod),
+        lambda x: cuseq.gru(x, np.ones((3, 8)), np.ones((3, 1))),
+        lambda x: cuseq.gru(x.values, np.ones((3, 8)), np.ones((3, 1)), lengths=x.lengths),
+        lambda x: cuseq.viterbi(x, np.ones((8, 8))),
+        lambda x: cuseq.fill_packs(x, cuseq.pack(x.lengths, 4), 4),
+        lambda x: cuseq.gather_rows(x.values, [0]),
+        lambda x: cuseq.gather_rows(np.ones(2), x),
+        lambda x: cuseq.segment_reduce(x.values, x.lengths, "sum"),
+        lambda x: cuseq.paddle.sequence_pool(x, "sum"),
+        lambda x: cuseq.paddle.sequence_expand_as(x, Ragged([1, 2, 3], [0, 1, 2, 3])),
+        lambda x: Ragged(x.values, x.lod),
+        lambda x: Ragged(np.ones((3, 8)), x.lod) + x,
+    ],
+)
+def test_functions_say_that_a_sparse_field_must_be_dense(device, call):
+    with pytest.raises(TypeError, match=r"sparse.*toarray\(\)"):
+        call(sample(device, [[2, 1]])["in"])
+
+
+def test_offsets_may_be_a_list_of_levels():
+    lod = LoD([0, 2], [0, 1, 3])
+    assert Batch({"a": [1, 2, 3]}, [[0, 2], [0, 1, 3]]).lod == Ragged([1, 2, 3], lod.levels).lod == lod
+    assert Ragged.from_lengths([1, 2, 3], lod).lod is lod
+
+
+def test_select_takes_names_one_by_one():
+    with pytest.raises(TypeError, match=r"must be a string, not \['a'\]"):
+        Batch({"a": [1]}).select(["a"])

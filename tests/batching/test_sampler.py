@@ -95,10 +95,10 @@ def test_bad_input_is_named():
 
 
 def test_it_drives_a_data_loader():
-    from torch.utils.data import DataLoader
+    loading = pytest.importorskip("torch.utils.data")
 
     sampler = TokenBatchSampler(LENGTHS, 4096)
-    loader = DataLoader(range(len(LENGTHS)), batch_sampler=sampler)
+    loader = loading.DataLoader(range(len(LENGTHS)), batch_sampler=sampler)
     assert (len(loader), [batch.tolist() for batch in loader]) == (len(sampler), list(sampler))
 
 

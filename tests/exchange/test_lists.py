@@ -93,6 +93,30 @@ def test_parquet(tmp_path):
     assert_array_equal(back.values, x.values, strict=True)
 
 
+def test_a_column_stored_as_hugging_face_datasets_do(tmp_path):
+    """A memory-mapped stream of record batches, which a shuffle turns into one slice for each row."""
+    rows = [[101, *range(n % 4), 102] for n in range(25)]
+    table = pa.table({"input_ids": pa.array(rows, pa.list_(pa.int32()))})
+    with pa.ipc.new_stream(str(tmp_path / "data.arrow"), table.schema) as writer:
+        writer.write_table(table, max_chunksize=10)
+    stored = pa.ipc.open_stream(pa.memory_map(str(tmp_path / "data.arrow"))).read_all()
+    x = Ragged.from_arrow(stored["input_ids"])
+    assert (stored["input_ids"].num_chunks, x.dtype, as_lists(x)) == (3, np.int32, rows)
+    shuffled = pa.concat_tables(stored.slice(n, 1) for n in (23, 2, 11))
+    assert as_lists(Ragged.from_arrow(shuffled["input_ids"])) == [rows[23], rows[2], rows[11]]
+
+
+def test_arrow_past_32_bits():
+    values = np.zeros(2**31 + 3, np.int8)  # pages that are never touched take no memory
+    values[-3:] = 1, 2, 3
+    x = Ragged.from_lengths(values, [2**31 + 1, 0, 2])
+    with pytest.raises(ValueError, match="offsets reach 2147483651; pass large=True"):
+        x.to_arrow()
+    array = x.to_arrow(large=True)
+    assert Ragged.from_arrow(array).lod == x.lod
+    assert array[1:].tolist() == as_lists(Ragged.from_arrow(array[1:])) == [[], [2, 3]]
+
+
 def test_a_null_row_never_gives_its_values():
     array = pa.ListArray.from_arrays([0, 1, 2, 3], [7, 8, 9], mask=pa.array([False, True, False]))
     for theirs, read in ((array, Ragged.from_arrow), (ak.from_arrow(array), Ragged.from_awkward)):

@@ -2,12 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cuseq import LoD
-from cuseq._layout.selection import join_sequences, slice_sequences, take_sequences
+from cuseq._layout.selection import join_sequences, take_sequences
 from tests.layout.strategies import lengths_of, level_lengths, nested, row_numbers
 
 
@@ -75,6 +74,7 @@ def test_narrow_lengths_on_the_device_do_not_overflow(device, dtype):
 
 
 def test_lengths_from_a_tensor_or_a_range():
+    torch = pytest.importorskip("torch")
     assert LoD.from_lengths(torch.tensor([0, 1, 2])) == LoD.from_lengths(range(3)) == LoD([0, 0, 1, 3])
 
 
@@ -151,10 +151,20 @@ def test_sequence_info():
 @given(level_lengths(), st.data())
 def test_selections_equal_those_of_lists(levels, data):
     lod, sequences = LoD.from_lengths(*levels), row_numbers(levels)
-    start, stop = sorted(data.draw(st.tuples(*[st.integers(0, len(lod))] * 2)))
-    part, rows = slice_sequences(lod, start, stop)
-    assert nested(range(rows.start, rows.stop), lengths_of(part)) == sequences[start:stop]
     numbers = data.draw(st.lists(st.integers(0, len(lod) - 1), max_size=6)) if len(lod) else []
     part, rows = take_sequences(lod, np.array(numbers, np.int64))
     assert nested(rows.tolist(), lengths_of(part)) == [sequences[n] for n in numbers]
-    assert join_sequences([slice_sequences(lod, 0, start)[0], slice_sequences(lod, start, len(lod))[0]]) == lod
+    halves = np.split(np.arange(len(lod)), [data.draw(st.integers(0, len(lod)))])
+    assert join_sequences([take_sequences(lod, half)[0] for half in halves]) == lod
+
+
+def test_lengths_must_add_up_in_64_bits():
+    assert LoD.from_lengths([0, 2**62, 2**62 - 1]).offsets[-1] == 2**63 - 1
+    for levels in ([[2**62] * 4], [[2**62] * 4, []]):
+        with pytest.raises(ValueError, match="too large to add up"):
+            LoD.from_lengths(*levels)
+
+
+def test_what_is_no_list_of_lengths_is_named():
+    with pytest.raises(TypeError, match="lengths must be a list or an array of integers, not generator"):
+        LoD.from_lengths(n for n in [1])

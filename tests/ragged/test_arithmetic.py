@@ -16,10 +16,11 @@ BINARY = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le 
 @pytest.mark.parametrize("name", BINARY)
 def test_operators_on_either_side(device, name):
     function, host = getattr(operator, name), numbered([2, 0, 1], features=(2,), dtype=np.int32)
+    plain = np.power if name == "pow" else function  # NumPy 2.0's `**` does not promote for an exponent of 2
     x, vector = device.put(host), np.int32([2, 3])
     for other, flat in [(2, 2), (np.int64(2), np.int64(2)), (vector, vector), ([2, 3], [2, 3]), (host, host.values)]:
-        assert_array_equal(device.get(function(x, device.put(other))).values, function(host.values, flat), strict=True)
-        assert_array_equal(device.get(function(device.put(other), x)).values, function(flat, host.values), strict=True)
+        assert_array_equal(device.get(function(x, device.put(other))).values, plain(host.values, flat), strict=True)
+        assert_array_equal(device.get(function(device.put(other), x)).values, plain(flat, host.values), strict=True)
 
 
 def test_ufuncs_keep_the_offsets(device):

@@ -163,3 +163,22 @@ def test_concatenate_with_a_plain_array(device):
 def test_concatenate_names_a_mismatch(device, other, axis, message):
     with pytest.raises(ValueError, match=message):
         np.concatenate(device.put([numbered([2, 1], features=(2,)), other]), axis=axis)
+
+
+def test_in_looks_among_all_values(device):
+    x = device.put(numbered([2, 0, 1]))
+    assert (3 in x, 4 in x) == (True, False)
+
+
+@pytest.mark.parametrize("call", [lambda x: np.maximum.accumulate(x, axis=1), lambda x: np.add.outer(x, x)])
+def test_other_methods_of_ufuncs_are_refused_by_name(device, call):
+    with pytest.raises(TypeError, match=r"^(maximum.accumulate|add.outer) does not take a Ragged"):
+        call(device.put(numbered([2, 1])))
+
+
+@pytest.mark.parametrize("dtype", [object, str, np.dtypes.StringDType()])
+@pytest.mark.parametrize("fill", ["", "<a long pad>"])
+def test_strings_are_padded_with_the_whole_fill(dtype, fill):
+    x = Ragged(np.array(["a", "bc", "d"], dtype), [0, 2, 3])
+    assert x.to_padded(fill).tolist() == x.to_padded(fill, mask=[[1, 1], [1, 0]]).tolist() == [["a", "bc"], ["d", fill]]
+    assert x.to_padded().tolist() == [["a", "bc"], ["d", 0 if dtype is object else ""]]

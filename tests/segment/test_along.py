@@ -116,6 +116,31 @@ def test_neighbours_change_no_bit(device, operation, features):
             assert among[-len(alone) :].tobytes() == alone.tobytes()
 
 
+MANY_TINY = {
+    "up to eight rows": [1, 0, 8, 2, 3, 0, 5, 1, 7, 4, 6, 2] * 200 + [0],
+    "none empty": [1, 2, 3] * 800,
+    "some longer": [0, 2, 3, 1] * 600 + [9, 40, 300],
+    "nearly all of one row": [0, 5, 2] + [1] * 2400 + [0, 700, 1, 0],
+    "nearly all empty": [0] * 2400 + [3],
+    "all empty": [0] * 2400,
+}
+
+
+@pytest.mark.parametrize("kind", MANY_TINY)
+@pytest.mark.parametrize("operation", [*REDUCTIONS, "softmax"])
+@pytest.mark.parametrize(("dtype", "shape"), [("f4", ()), ("f8", (1,)), ("i2", ()), ("?", ()), ("f4", (2,))])
+def test_very_many_tiny_sequences_get_the_bits_that_a_few_do(kind, operation, dtype, shape):
+    lengths, generator = MANY_TINY[kind], np.random.default_rng(0)
+    noise = generator.standard_normal((2, sum(lengths), *shape)) * 3
+    specials = generator.choice([0.0, -0.0, -1, np.nan, np.inf], noise[0].shape) if "f" in dtype else noise[1]
+    for values in (noise[0], noise[0].round() + 0.0, specials, np.where(specials == 0, 1, specials)):
+        x = Ragged.from_lengths(values.astype(dtype), lengths)
+        together = flat(apply(operation, x))
+        apart = np.concatenate([flat(apply(operation, x[at : at + 500])) for at in range(0, len(x), 500)])
+        assert_array_equal(together, apart, strict=True)
+        assert_array_equal(np.signbit(together[together == 0]), np.signbit(apart[apart == 0]))
+
+
 def test_reported_sums(device):
     assert device.get(Ragged(device.put(np.array([1, 2, 3])), [0, 2, 2, 3]).sum(axis=1)).tolist() == [3, 0, 3]
     assert device.get(cuseq.segment_reduce(device.put(np.float32([1e8, 1])), [1, 1], "sum")).tolist() == [1e8, 1]

@@ -90,7 +90,7 @@ def test_every_operation_and_type_compiles(emulated, architecture, features):
         ("sum", "group + lane * groups", "group + lane"),
         ("sum", "gap >= part.across", "gap > part.across"),
         ("sum", "if (part.team || !part.has_column()) return;", "if (part.team) return;"),
-        ("sum", "if constexpr (P::together)\n", "if (P::together && part.has_column())\n"),
+        ("sum", "if constexpr (P::together) {", "if (P::together && part.has_column()) {"),
         ("argmax", "b.row < a.row", "b.row > a.row"),
         ("cumsum", "part.place(item + 1)", "part.place(item)"),
         ("cumsum", "lane | (WARP - part.across)", "lane"),

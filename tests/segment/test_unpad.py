@@ -50,7 +50,7 @@ def test_every_word_size_compiles(emulated, architecture):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("offsets[tried] <= row", "offsets[tried] <= row + 9"), ("words <= i)", "words < i)")]
+    ("old", "new"), [("offsets[tried] <= row", "offsets[tried] <= row + 9"), ("first, last + 1)", "first, last)")]
 )
 def test_a_planted_fault_is_noticed(emulated, old, new):
     assert_noticed(emulated.emulator, lambda: check(emulated, MANY, (), "right"), old, new)

@@ -13,6 +13,8 @@ def gather(array: Array, index: Array) -> Array:
 
 def scatter(array: Array, index: Array, out: Array) -> Array:
     """`out[index[i]] = array[i]`."""
+    if np.may_share_memory(array, out):
+        array = array.copy()
     plain = array.dtype == out.dtype and not array.dtype.hasobject
     if plain and array.ndim > 1 and array.size and array.flags.c_contiguous and out.flags.c_contiguous:
         _whole_rows(out)[index] = _whole_rows(array)
@@ -49,7 +51,8 @@ def pad(array: Array, lod: LoD, width: int, fill: Array, left: bool = False) -> 
     if len(array) == shape[0]:
         return array.copy().reshape(len(lod.lengths), width, *array.shape[1:])
     # Zeroed pages cost nothing until they are written.
-    padded = np.full(shape, fill, array.dtype) if any(np.asarray(fill).tobytes()) else np.zeros(shape, array.dtype)
+    is_zero = not array.dtype.hasobject and not any(np.asarray(fill).tobytes())
+    padded = np.zeros(shape, array.dtype) if is_zero else np.full(shape, fill, array.dtype)
     scatter(array, _places(lod, width, left, by_mask=array.ndim == 1), padded)
     return padded.reshape(len(lod.lengths), width, *array.shape[1:])
 
@@ -62,6 +65,17 @@ def unpad(padded: Array, lod: LoD, left: bool = False) -> Array:
         return padded[np.divmod(_places(lod, width, left), width)]
     flat, places = padded.reshape(count * width, *row_shape), _places(lod, width, left, by_mask=not row_shape)
     return flat[places] if places.dtype == bool else gather(flat, places)
+
+
+def number_rows(lod: LoD, by_place: bool) -> Array:
+    if by_place:
+        return ranges(0, lod.lengths)
+    if lod.offsets[-1] > 16 * len(lod.lengths):
+        return np.arange(len(lod.lengths)).repeat(lod.lengths)
+    # `repeat` is slow for short sequences. Count the sequences that have ended instead.
+    ended = np.zeros(lod.offsets[-1] + 1, np.int64)
+    np.add.at(ended, lod.offsets[1:], 1)
+    return ended.cumsum(out=ended)[:-1]
 
 
 def _whole_rows(array: Array) -> Array:

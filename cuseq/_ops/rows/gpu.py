@@ -60,6 +60,12 @@ def unpad(gpu: Gpu, padded: Array, lod: LoD, left: bool = False) -> Array:
     return _move(gpu, "unpad_rows", padded, out, out.shape[1:], gpu.offsets(lod), (len(out),), *padded.shape[:2], left)
 
 
+def number_rows(gpu: Gpu, lod: LoD, by_place: bool) -> Array:
+    out = gpu.empty(int(lod.offsets[-1]), np.int64)
+    gpu.elementwise(kernel("number_rows"), len(out), gpu.offsets(lod), len(lod.lengths), by_place, out)
+    return out
+
+
 def _move(
     gpu: Gpu,
     function: str,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cuseq._layout.integers import Integers
-from cuseq._layout.lod import LoD, derived
+from cuseq._layout.lod import LoD, derived, longest_of
 
 
 class Tier(NamedTuple):
@@ -28,7 +28,7 @@ def all_edges(lod: LoD, size: int) -> Integers:
 
 
 def _cut(lod: LoD, size: int) -> list[Tier]:
-    items, longest = int(lod.offsets[-1]), int(lod.lengths.max(initial=0))
+    items, longest = int(lod.offsets[-1]), longest_of(lod)
     if longest <= size:
         return [Tier(lod.offsets, len(lod.lengths), items, longest)]
     *_, owners, edges = lod.windows(size).levels
