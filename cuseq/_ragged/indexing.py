@@ -96,7 +96,7 @@ def _features(values: Array, parts: list[Any]) -> Array:
     with device_of(values):
         for part in parts:
             if isinstance(part, slice):
-                checked = clamped(part, values.shape[axis])
+                checked: Any = clamped(part, values.shape[axis])
             else:
                 checked = part if part is None else places_in(part, values.shape[axis], "features")
             values = values[(*[EVERYTHING] * axis, checked)]
