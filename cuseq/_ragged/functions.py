@@ -53,7 +53,9 @@ def _where(condition: Any, *choices: Any) -> Any:
 
     def choose(flags: Any, a: Any, b: Any) -> Any:
         xp = device_of(next(array for array in (flags, a, b) if is_array(array))).xp
-        return xp.where(xp.asarray(flags), a, b)
+        # CuPy would answer for bfloat16 in float32, so NumPy is asked for the dtype.
+        dtype = np.where(True, *(np.empty(0, each.dtype) if is_array(each) else each for each in (a, b))).dtype
+        return xp.where(xp.asarray(flags), a, b).astype(dtype, copy=False)
 
     return elementwise(choose, (condition, *choices))
 

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -182,3 +183,10 @@ def test_strings_are_padded_with_the_whole_fill(dtype, fill):
     x = Ragged(np.array(["a", "bc", "d"], dtype), [0, 2, 3])
     assert x.to_padded(fill).tolist() == x.to_padded(fill, mask=[[1, 1], [1, 0]]).tolist() == [["a", "bc"], ["d", fill]]
     assert x.to_padded().tolist() == [["a", "bc"], ["d", 0 if dtype is object else ""]]
+
+
+def test_bfloat16_is_clipped_and_chosen_in_its_own_dtype(device):
+    x = device.put(numbered([2, 1], dtype=ml_dtypes.bfloat16))
+    results = device.get([x.clip(None, 2), np.clip(x, 2, None), np.where(x > 1, x, 0), np.where(x > 1, x, -x)])
+    assert [result.values.tolist() for result in results] == [[1, 2, 2], [2, 2, 3], [0, 2, 3], [-1, 2, 3]]
+    assert {result.dtype for result in results} == {x.dtype}
