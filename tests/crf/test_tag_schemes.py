@@ -35,6 +35,12 @@ def test_the_result_plugs_into_viterbi(device):
     assert (scores.dtype, path.tolist()) == (np.float32, [0, 1, 2])
 
 
+@pytest.mark.parametrize("names", [{"I-PER": 2, "O": 0, "B-PER": 1}, {2: "I-PER", 0: "O", 1: "B-PER"}])
+def test_a_dict_is_read_by_its_numbers_and_not_its_order(names):
+    allowed = cuseq.allowed_transitions(names)
+    assert allowed.start.tolist() == allowed.transitions[0].tolist() == [0, 0, -np.inf]
+
+
 def test_a_named_scheme_overrides_the_guess():
     assert cuseq.allowed_transitions(["B", "I"]).end.tolist() == [0, 0]
     assert cuseq.allowed_transitions(["B", "I"], scheme="BIOES").end.tolist() == [-np.inf, -np.inf]
@@ -50,7 +56,10 @@ def test_a_named_scheme_overrides_the_guess():
         (["O"], "IOB1", ValueError, "scheme must be one of"),
         ([], None, ValueError, "empty"),
         ("BIO", None, TypeError, "list of strings"),
-        ({0: "O"}, None, TypeError, "list of strings"),
+        ([0, 1], None, TypeError, "list of strings"),
+        ({"B", "I", "O"}, None, TypeError, "in the order of the tags"),
+        ({0: "O", 2: "B"}, None, ValueError, "integers 0 to 1, each once"),
+        ({"O": 0, "B": 0}, None, ValueError, "integers 0 to 1, each once"),
     ],
 )
 def test_bad_names_are_named(names, scheme, error, message):
