@@ -61,13 +61,14 @@ def _advance(best: Array, arrivals: Array, emitted: Array, candidates: Array) ->
     """Move `best` through the steps of `emitted`, and return their back-pointers."""
     came_from = np.empty(emitted.shape, np.intp)
     firsts = np.arange(0, candidates.size, len(arrivals)).reshape(best.shape)
-    owners, tables, moves = firsts // arrivals.size, candidates.reshape(len(best), -1), arrivals.reshape(-1)
+    owners, tables = firsts // arrivals.size, candidates.reshape(len(best), -1)
+    flat, moves = candidates.reshape(-1), arrivals.reshape(1, -1)
     for pointers, emission in zip(came_from, emitted, strict=True):
         # Copying and then adding whole tables beats a broadcast sum, whose inner loops are one short row each.
         best.take(owners, axis=0, out=candidates, mode="clip")
         tables += moves
         candidates.argmax(axis=2, out=pointers)
-        np.add(candidates.take(firsts + pointers), emission, out=best)
+        np.add(flat[firsts + pointers], emission, out=best)
     return came_from
 
 
@@ -95,10 +96,11 @@ def _advance_lists(best: Array, arrivals: Array, emitted: Array, candidates: Arr
 
 def _trace_back(states: Integers, pointers: list[Array], origins: Integers, walk: list[Stretch], paths: Array) -> None:
     for stretch, came_from in zip(reversed(walk), reversed(pointers), strict=True):
-        visited = np.empty((len(came_from) + 1, stretch.running, states.shape[1]), np.intp)
-        visited[-1] = at = states[: stretch.running]
+        # With a step's states numbered across its sequences, a step back is one look-up.
         firsts = np.arange(0, came_from[0].size, came_from.shape[2])[:, None]
-        for step in reversed(range(len(came_from))):
-            visited[step] = at = came_from[step].take(firsts + at)
-        paths[stretch.rows(origins)], states[: stretch.running] = visited[1:], at
+        visited = [states[: stretch.running] + firsts]
+        for links in (came_from + firsts).reshape(len(came_from), -1)[::-1]:
+            visited.append(links[visited[-1]])
+        found = np.array(visited[::-1]) - firsts
+        states[: stretch.running], paths[stretch.rows(origins)] = found[0], found[1:]
     paths[origins] = states
