@@ -1,6 +1,6 @@
 """Train a BiGRU-CRF part-of-speech tagger twice from one seed: with cuseq's modules, then with those they replace.
 
-    pip install "cuseq[torch]" pytorch-crf
+    pip install ".[torch]" pytorch-crf
     python examples/train_tagger.py en_ewt-ud-dev.conllu.gz
 
 The file is a CoNLL-U treebank, plain or gzipped, such as those of https://universaldependencies.org.

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from cuseq._api.crf_arguments import checked_model, checked_tags, checked_weights
+from cuseq._api.crf_arguments import checked_chain, checked_tags, checked_weights
 from cuseq._device import Array
 from cuseq._layout.integers import whole_number
 from cuseq._ops import crf
@@ -35,7 +35,7 @@ def viterbi(
     An empty sequence scores 0. One with no allowed path scores `-inf`, and one that meets a NaN or `+inf` scores NaN;
     their tags are -1, as is padding. Only lengths on a GPU cost a wait.
     """
-    values, form, chain = checked_model(emissions, transitions, start, end, lengths)
+    values, form, chain = checked_chain(emissions, transitions, start, end, lengths)
     scores, paths = crf.viterbi(values, form.lod, chain)
     return scores, form.wrap(paths, -1)
 
@@ -51,7 +51,7 @@ def viterbi_nbest(
     n = whole_number("n", n, least=1)
     if n > MOST_PATHS:
         raise ValueError(f"n must be at most {MOST_PATHS}, but is {n}")
-    values, form, chain = checked_model(emissions, transitions, start, end, lengths)
+    values, form, chain = checked_chain(emissions, transitions, start, end, lengths)
     scores, paths = crf.nbest(values, form.lod, chain, n)
     return scores, form.wrap(paths, -1)
 
@@ -64,7 +64,7 @@ def crf_log_likelihood(
     The other arguments are those of `viterbi`. `tags` is a `Ragged`, or flat or padded, and its padding is not read.
     A tag out of range is an `IndexError`; tags on a GPU cost one wait to check.
     """
-    values, form, chain = checked_model(emissions, transitions, start, end, lengths)
+    values, form, chain = checked_chain(emissions, transitions, start, end, lengths)
     return crf.forward(values, form.lod, chain, checked_tags(tags, values, form), keep=False)[0]
 
 
@@ -75,7 +75,7 @@ def crf_log_partition(
 
     The arguments, and the scores 0, `-inf` and NaN, are those of `viterbi`.
     """
-    values, form, chain = checked_model(emissions, transitions, start, end, lengths)
+    values, form, chain = checked_chain(emissions, transitions, start, end, lengths)
     return crf.forward(values, form.lod, chain, None, keep=False)[0]
 
 
@@ -86,7 +86,7 @@ def crf_marginals(
 
     The arguments are those of `viterbi`. Padding, and a sequence with no allowed path, get 0.
     """
-    values, form, chain = checked_model(emissions, transitions, start, end, lengths)
+    values, form, chain = checked_chain(emissions, transitions, start, end, lengths)
     sums = crf.forward(values, form.lod, chain, None)
     return form.wrap(crf.backward(values, form.lod, chain, None, *sums, for_chain=False)[0])
 
@@ -98,7 +98,7 @@ def crf_transition_counts(
 
     The arguments are those of `viterbi`. A sequence with no allowed path adds nothing.
     """
-    values, form, chain = checked_model(emissions, transitions, start, end, lengths)
+    values, form, chain = checked_chain(emissions, transitions, start, end, lengths)
     sums = crf.forward(values, form.lod, chain, None)
     return crf.backward(values, form.lod, chain, None, *sums)[1][2:]
 
@@ -118,7 +118,7 @@ def crf_gradients(
     They point uphill, have the scores' dtype, and are finite where moves are forbidden. A sequence whose tags are
     forbidden, or whose weight is 0, adds nothing. Tags on a GPU cost one wait to check.
     """
-    values, form, chain = checked_model(emissions, transitions, start, end, lengths)
+    values, form, chain = checked_chain(emissions, transitions, start, end, lengths)
     if weights is not None:
         weights = checked_weights(weights, values, form.lod, chain.transitions.dtype)
     tags = checked_tags(tags, values, form)

@@ -7,22 +7,21 @@ import numpy as np
 from cuseq._api.forms import Form, unwrap
 from cuseq._device import CPU, Array, as_array, common_device, device_of
 from cuseq._device.dtypes import accumulator, is_float
-from cuseq._layout.lod import LoD, check_same_offsets
+from cuseq._layout.lod import LoD
 from cuseq._ops import rows
 from cuseq._ops.crf import Chain
-from cuseq._ragged import Ragged
 
 MOST_TAGS = 65536
 
 
-def checked_model(emissions: Any, transitions: Any, start: Any, end: Any, lengths: Any) -> tuple[Array, Form, Chain]:
+def checked_chain(emissions: Any, transitions: Any, start: Any, end: Any, lengths: Any) -> tuple[Array, Form, Chain]:
     """Flat float emissions, their form, and the chain in the dtype of the results."""
     given = {"transitions": transitions, "start": start, "end": end}
     parts = {name: as_array(name, part) for name, part in given.items() if part is not None or name == "transitions"}
     shape = parts["transitions"].shape
     if len(shape) != 2 or shape[0] != shape[1] or not 1 <= shape[0] <= MOST_TAGS:
         raise ValueError(f"transitions must have shape (tags, tags), with 1 to {MOST_TAGS} tags, not {shape}")
-    values, form = unwrap("emissions", emissions, lengths)
+    values, form = unwrap("emissions", emissions, lengths, shape[0])
     if values.shape[1] != shape[0]:
         raise ValueError(f"emissions have {values.shape[1]} tags, but transitions have shape {shape}")
     dtype = _summed_as("emissions", values)
@@ -37,19 +36,15 @@ def checked_model(emissions: Any, transitions: Any, start: Any, end: Any, length
 
 def checked_tags(tags: Any, emissions: Array, form: Form, name: str = "tags") -> Array:
     """Flat int64 tags on the emissions' device, all in range. Tags on a GPU cost one wait."""
-    if isinstance(tags, Ragged):
-        lod = tags.lod if form.ragged else LoD(tags.offsets)
-        check_same_offsets(name, lod, "emissions", form.lod if form.ragged else LoD(form.lod.offsets))
-    tags, _ = unwrap(name, tags, None if isinstance(tags, Ragged) else form.lod, feature_axes=0)
+    tags = form.flatten(name, tags, None, "emissions")
     if tags.dtype.kind not in "iu" and tags.size:
         raise TypeError(f"{name} must hold integers, not {tags.dtype}")
-    if device_of(tags) is not CPU:
-        common_device(emissions=emissions, **{name: tags})
+    placed = _beside(emissions, name, tags, np.int64)
     try:
         rows.check_index(tags, emissions.shape[1], name)
     except IndexError:
         raise _stray_tag(name, device_of(tags).download(tags), emissions.shape[1], form.lod) from None
-    return _beside(emissions, tags, np.int64)
+    return placed
 
 
 def checked_weights(weights: Any, emissions: Array, lod: LoD, dtype: np.dtype[Any]) -> Array:
@@ -58,14 +53,16 @@ def checked_weights(weights: Any, emissions: Array, lod: LoD, dtype: np.dtype[An
     _summed_as("weights", weights)
     if weights.shape != lod.lengths.shape:
         raise ValueError(f"weights must have shape {lod.lengths.shape}, one for each sequence, not {weights.shape}")
-    if device_of(weights) is not CPU:
-        common_device(emissions=emissions, weights=weights)
-    return _beside(emissions, weights, dtype)
+    return _beside(emissions, "weights", weights, dtype)
 
 
-def _beside(emissions: Array, array: Array, dtype: Any) -> Array:
-    with device_of(emissions) as device:
-        return device.upload(array.astype(dtype)) if device_of(array) is CPU else device.contiguous(array, dtype)
+def _beside(emissions: Array, name: str, array: Array, dtype: Any) -> Array:
+    """An array from the host, or from the emissions' device, on that device."""
+    if device_of(array) is CPU:
+        with device_of(emissions) as device:
+            return device.upload(CPU.contiguous(array, dtype))
+    with common_device(emissions=emissions, **{name: array}) as device:
+        return device.contiguous(array, dtype)
 
 
 def _summed_as(name: str, array: Array) -> np.dtype[Any]:

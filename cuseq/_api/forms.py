@@ -2,10 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from cuseq._device import Array, as_array
+from cuseq._device import Array, as_array, by_device
 from cuseq._layout.lod import LoD, check_rows, check_same_offsets, lod_of_lengths
 from cuseq._ops import rows
 from cuseq._ragged import Ragged, require_ragged
+
+# A model's kernel may want the schedule. Sent first, it serves for the offsets too, and a call makes one upload.
+_upload_schedule = by_device(lambda array, lod: None, lambda gpu, array, lod: gpu.schedule(lod))
 
 
 class Form(NamedTuple):
@@ -49,6 +52,7 @@ def unwrap(name: str, x: Any, lengths: Any, features: int | None) -> tuple[Array
         return array, Form(lod)
     if array.ndim != flat_axes + 1:
         raise ValueError(f"{name} must have shape (rows{row}) or (sequences, steps{row}), not {array.shape}")
+    _upload_schedule(array, lod)
     try:
         return Ragged.from_padded(array, lod).values, Form(lod, width=array.shape[1])
     except ValueError as error:

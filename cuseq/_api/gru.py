@@ -2,12 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from cuseq._api.forms import Form, unwrap
-from cuseq._api.gru_checks import check_input, checked_cell, checked_direction, checked_like, with_direction
+from cuseq._api.forms import Form
+from cuseq._api.gru_arguments import checked_cell, checked_direction, checked_input, checked_like, with_direction
 from cuseq._device import Array, device_of
-from cuseq._layout.lod import check_same_offsets
 from cuseq._ops import gru as ops
-from cuseq._ragged import Ragged
 
 
 class GRUGradients(NamedTuple):
@@ -99,8 +97,7 @@ def gru_gradients(
 
 def _checked(x: Any, lengths: Any, weights: tuple[Array, ...], h0: Array) -> tuple[Array, Form, ops.Layer, Array]:
     layer = checked_direction(weights)
-    values, form = unwrap("x", x, lengths)
-    check_input(values, layer)
+    values, form = checked_input(x, lengths, layer)
     h0 = checked_like("h0", h0, (len(form.lod.lengths), layer.w_hh.shape[2]), layer.w_hh)
     return values, form, layer, with_direction(h0)
 
@@ -108,6 +105,5 @@ def _checked(x: Any, lengths: Any, weights: tuple[Array, ...], h0: Array) -> tup
 def _per_row(name: str, given: Any, form: Form, layer: ops.Layer) -> Array:
     if given is None:
         return None
-    values, own = unwrap(name, given, None if isinstance(given, Ragged) else form.lod)
-    check_same_offsets(name, own.lod, "x", form.lod)
-    return checked_like(name, values, ("rows", layer.w_hh.shape[2]), layer.w_hh)
+    hidden = layer.w_hh.shape[2]
+    return checked_like(name, form.flatten(name, given, hidden, "x"), ("rows", hidden), layer.w_hh)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from cuseq._api.forms import unwrap
-from cuseq._api.gru_checks import check_input, checked_cell, checked_direction, checked_like
+from cuseq._api.gru_arguments import Weights, checked_cell, checked_direction, checked_input, checked_like
 from cuseq._api.import_keras import read_keras
 from cuseq._api.import_onnx import read_onnx
 from cuseq._api.import_state import state_weights, torch_weights
 from cuseq._device import Array, device_named, device_of
 from cuseq._device.transfer import transfer
 from cuseq._ops import gru as ops
-
-Weights = Sequence[Sequence[Sequence[Array]]]
 
 
 class GRU:
@@ -77,8 +74,7 @@ class GRU:
         `h0` and the last states are (layers * directions, sequences, H). Nothing waits for the GPU, except to
         read `lengths` that are on it.
         """
-        values, form = unwrap("x", x, lengths)
-        check_input(values, self._layers[0])
+        values, form = checked_input(x, lengths, self._layers[0])
         w_hh = self._layers[0].w_hh
         directions, _, hidden = w_hh.shape
         h0 = checked_like("h0", h0, (len(self._layers) * directions, len(form.lod.lengths), hidden), w_hh)

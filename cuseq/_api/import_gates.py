@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cuseq._api.gru_arguments import Weights
 from cuseq._device import Array
 
 
 class Imported(NamedTuple):
     """The arguments of `GRU`."""
 
-    weights: list[list[tuple[Array, ...]]]
+    weights: Weights
     reset_after: bool
     activation: str
     reverse: bool
@@ -19,7 +20,7 @@ class Imported(NamedTuple):
 def reset_gate_first(array: Array) -> Array:
     """A copy with its z r n blocks of rows in our order, r z n."""
     z, r, n = np.split(array, 3)
-    return np.ascontiguousarray(np.concatenate([r, z, n]))
+    return np.concatenate([r, z, n])
 
 
 def agreed(option: str, values: list[Any], *computed: Any) -> Any:

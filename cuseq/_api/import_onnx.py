@@ -105,7 +105,8 @@ class _Constants:
         if name in self._stored:
             return self._onnx.numpy_helper.to_array(self._stored[name])
         # An exporter that does not fold constants leaves the nodes that reorder the gates.
-        needed, nodes = {name}, []
+        needed = {name}
+        nodes: list[Any] = []
         for node in reversed(self._model.graph.node):
             if needed.intersection(filter(None, node.output)):
                 needed.update(filter(None, node.input))

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._device import Array, device_of, is_array
+from cuseq._api.gru_arguments import Weights
+from cuseq._device import Array
 from cuseq._device.tensors import from_tensor
-
-Weights = list[list[tuple[Array, ...]]]
 
 _PARTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _PART = "(?P<part>" + "|".join(_PARTS) + ")"
@@ -37,7 +36,7 @@ def torch_weights(source: Any, prefix: str) -> Weights:
 
 
 def state_weights(state: Mapping[str, Any], prefix: str) -> Weights:
-    """Copies of the weights whose keys start with `prefix`, by layer and direction."""
+    """The weights whose keys start with `prefix`, by layer and direction."""
     if not isinstance(state, Mapping):
         raise TypeError(f"state_dict must map names to weights, but is a {type(state).__name__}")
     keys = [key for key in state if isinstance(key, str)]
@@ -69,19 +68,18 @@ def _direction(
     for part, key in zip(_PARTS, keys, strict=True):
         if key is None and (part in present or part.startswith("weight")):
             raise ValueError(f"the state dict lacks {part}_l{layer}{'_reverse' * back}")
-    weights = tuple(None if key is None else _copy(state[key]) for key in keys)
+    weights: tuple[Array, ...] = tuple(None if key is None else _array(state[key]) for key in keys)
     shape = np.shape(weights[1])
     if len(shape) != 2 or shape[0] != 3 * shape[1]:
         raise ValueError(f"{keys[1]} has shape {shape}, but a GRU's is (3H, H); an LSTM's is (4H, H), an RNN's (H, H)")
     return weights
 
 
-def _copy(value: Any) -> Array:
+def _array(value: Any) -> Array:
+    """A tensor of either library as an array; anything else as it is, for `GRU` to check and copy."""
     if type(value).__module__.startswith("paddle"):
-        return np.array(value.numpy())
-    array = from_tensor(value) if hasattr(value, "is_cuda") else value if is_array(value) else np.asarray(value)
-    with device_of(array):
-        return array.copy()
+        return value.numpy()
+    return from_tensor(value) if hasattr(value, "is_cuda") else value
 
 
 def _prefixes(keys: list[str]) -> str:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from cuseq._api.crf import viterbi
-from cuseq._api.crf_arguments import checked_model, checked_tags
+from cuseq._api.crf_arguments import checked_chain, checked_tags
+from cuseq._api.forms import ragged_values, unwrap
 from cuseq._device import Array, as_array, device_of
-from cuseq._ops import crf, rows
-from cuseq._ragged import Ragged, require_ragged
+from cuseq._layout.lod import longest_of
+from cuseq._ops import crf
+from cuseq._ragged import Ragged
 
 
 def viterbi_decode(
@@ -28,8 +30,9 @@ def viterbi_decode(
     if include_bos_eos_tag and tags < 2:
         raise ValueError(f"include_bos_eos_tag needs at least 2 tags, but potentials has {tags}")
     start, end = (transitions[-1], transitions[-2]) if include_bos_eos_tag else (None, None)
-    scores, paths = viterbi(Ragged.from_padded(potentials, lengths), transitions, start=start, end=end)
-    return scores, rows.pad(_int64(paths.values), paths.lod, int(paths.lengths.max(initial=0)), np.int64(0))
+    values, form = unwrap("potentials", potentials, lengths, tags)
+    scores, paths = viterbi(values, transitions, start=start, end=end, lengths=form.lod)
+    return scores, form._replace(width=longest_of(form.lod)).wrap(_int64(paths))
 
 
 def crf_decoding(input: Ragged, weight: Array) -> Ragged:
@@ -47,7 +50,7 @@ def linear_chain_crf(input: Ragged, label: Any, weight: Array) -> Array:
 
     `label` has a tag for each row, (rows, 1), and `weight` is that of `crf_decoding`. Labels on a GPU cost one wait.
     """
-    values, form, chain = checked_model(input, *_split(input, weight), None)
+    values, form, chain = checked_chain(input, *_split(input, weight), None)
     tags = label.values if isinstance(label, Ragged) else as_array("label", label)
     if tags.shape[1:] not in ((), (1,)) or not tags.ndim:
         raise ValueError(f"label must have shape (rows, 1), not {tags.shape}")
@@ -58,10 +61,8 @@ def linear_chain_crf(input: Ragged, label: Any, weight: Array) -> Array:
 
 
 def _split(input: Ragged, weight: Array) -> tuple[Array, Array, Array]:
-    require_ragged("input", input)
-    if input.values.ndim != 2:
-        raise ValueError(f"the values of input must have shape (rows, tags), not {input.values.shape}")
-    weight, tags = as_array("weight", weight), input.values.shape[1]
+    weight = as_array("weight", weight)
+    tags = ragged_values("input", input, weight.shape[-1] if weight.ndim else 0).shape[1]
     if weight.shape != (tags + 2, tags):
         raise ValueError(f"weight must have shape {(tags + 2, tags)} for {tags} tags, not {weight.shape}")
     return weight[2:], weight[0], weight[1]

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from cuseq._api.forms import ragged_values
 from cuseq._api.gru import gru
 from cuseq._api.rows import to_time_major
 from cuseq._device import Array, as_array, common_device, device_of
 from cuseq._device.dtypes import is_float
-from cuseq._ragged import Ragged, require_ragged
+from cuseq._ragged import Ragged
 
 
 def search_grnn(x: Ragged, wi: Array, wh: Array, *, return_layout: bool = False) -> Any:
@@ -18,11 +19,12 @@ def search_grnn(x: Ragged, wi: Array, wh: Array, *, return_layout: bool = False)
     `(states, idx_sorted_by_width, layout_input)`: also the sequences' numbers, longest first, as int32, and the
     rows of `x` in time-major order. Nothing waits for the GPU.
     """
-    wh = as_array("wh", wh)
+    wi, wh = as_array("wi", wi), as_array("wh", wh)
     if wh.ndim != 3 or not wh.size or wh.shape != (3, wh.shape[1], wh.shape[1]):
         raise ValueError(f"wh must have shape (3, H, H), not {wh.shape}")
-    inputs = _width("x", x)
-    wi, _ = _matching("wh", wh, wi=(as_array("wi", wi), (3, wh.shape[1], inputs)), x=(x.values, x.values.shape))
+    values = ragged_values("x", x, wi.shape[-1] if wi.ndim else 0)
+    _matching("wh", wh, wi=(wi, (3, wh.shape[1], values.shape[1])), x=(values, values.shape))
+    x = x.with_values(values)
     with device_of(wh) as device:
         w_ih, w_hh = (device.xp.concatenate([w[1], w[2], w[0]]) for w in (wi, wh))
         states, _ = gru(x, w_ih, w_hh)
@@ -60,11 +62,11 @@ def dynamic_gru(
     if candidate_activation not in ("tanh", "relu"):
         raise ValueError(f'candidate_activation must be "tanh" or "relu", not {candidate_activation!r}')
     weight, hidden = _fluid_weight(weight)
-    _width("input", input)
+    values = ragged_values("input", input, 3 * hidden)
     values, bias, h_0 = _matching(
         "weight",
         weight,
-        input=(input.values, (len(input.values), 3 * hidden)),
+        input=(values, (len(values), 3 * hidden)),
         bias=(bias, (1, 3 * hidden)),
         h_0=(h_0, (len(input.lengths), hidden)),
     )
@@ -119,12 +121,6 @@ def _fluid_weight(weight: Array) -> tuple[Array, int]:
     if weight.ndim != 2 or not weight.size or weight.shape[1] != 3 * len(weight):
         raise ValueError(f"weight must have shape (H, 3H), not {weight.shape}")
     return weight, len(weight)
-
-
-def _width(name: str, x: Ragged) -> int:
-    if require_ragged(name, x).values.ndim != 2:
-        raise ValueError(f"the values of {name} must have shape (rows, features), not {x.values.shape}")
-    return x.values.shape[1]
 
 
 def _matching(weight_name: str, weight: Array, **given: tuple[Any, tuple[int, ...]]) -> list[Array]:

@@ -2,7 +2,7 @@
 
 from cuseq._device.optional import require as _require
 
-_require("torch", "cuseq[torch]")
+_require("torch")
 
 from cuseq.torch._crf import CRF  # noqa: E402
 from cuseq.torch._gru import GRU  # noqa: E402

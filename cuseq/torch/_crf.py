@@ -9,10 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from cuseq._layout.integers import on_host
-from cuseq._layout.lod import LoD, check_same_offsets
-from cuseq.torch._crf_operations import crf, viterbi
-from cuseq.torch._forms import Jagged, Masked, Padded
-from cuseq.torch._operations import operation
+from cuseq.torch._crf_operations import crf, realigned, viterbi
+from cuseq.torch._forms import Jagged, Masked, Padded, check_tensor
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
 
@@ -32,8 +30,6 @@ class CRF(nn.Module):
             and are no part of the state dict.
     """
 
-    _constraints: Tensor | None
-
     def __init__(self, num_tags: int, batch_first: bool = False, *, constraints: Sequence[Any] | None = None) -> None:
         if num_tags <= 0:
             raise ValueError(f"invalid number of tags: {num_tags}")
@@ -42,16 +38,26 @@ class CRF(nn.Module):
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
-        self._given_constraints = None if constraints is None else _stacked(constraints, num_tags)
-        self.register_buffer("_constraints", None, persistent=False)
+        # No buffer: `to_empty` would wipe one, and averaging weights would turn its -inf into NaN.
+        self._constraints = None if constraints is None else _stacked(constraints, num_tags)
+        self._place_constraints()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly within ±0.1."""
         for parameter in (self.start_transitions, self.end_transitions, self.transitions):
             nn.init.uniform_(parameter, -0.1, 0.1)
-        if self._given_constraints is not None:  # `to_empty` wipes buffers too
-            self._constraints = self._given_constraints.to(self.transitions, copy=True)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
+        self._place_constraints()
+        return self
+
+    def _place_constraints(self) -> None:
+        """Keep a copy beside the parameters, so that a call need not upload one."""
+        if self._constraints is not None:
+            self._placed = self._constraints.to(self.transitions.device)
+            torch._dynamo.mark_static(self._placed)  # as the parameters' shapes are
 
     def extra_repr(self) -> str:
         return f"num_tags={self.num_tags}"
@@ -64,11 +70,15 @@ class CRF(nn.Module):
         if reduction not in _REDUCTIONS:
             raise ValueError(f"invalid reduction: {reduction}")
         form = self._form(emissions, mask)
+        check_tensor("tags", tags)
         flat_tags = _flat_tags(tags, emissions, form)
-        scores, _ = crf(form.flatten(emissions), form.offsets, flat_tags, *self._chain(emissions))
+        rows, *chain = self._operands(form.flatten(emissions))
+        scores, _ = crf(rows, form.offsets, flat_tags, *chain)
+        if reduction == "none":
+            return scores.clone()  # the backward pass reads `scores`, and callers weight theirs in place
         if reduction == "token_mean":
             return scores.sum() / flat_tags.shape[0]
-        return scores if reduction == "none" else scores.sum() if reduction == "sum" else scores.mean()
+        return scores.sum() if reduction == "sum" else scores.mean()
 
     def decode(self, emissions: Tensor, mask: Tensor | None = None, *, as_tensor: bool = False) -> Any:
         """The best tags of each sequence, as lists, which cost a wait on a GPU. With no allowed path they are -1.
@@ -77,10 +87,12 @@ class CRF(nn.Module):
         """
         form = self._form(emissions, mask)
         with torch.no_grad():
-            paths = viterbi(form.flatten(emissions), form.offsets, *self._chain(emissions))
+            rows, *chain = self._operands(form.flatten(emissions))
+            paths = viterbi(rows, form.offsets, *chain)
         return form.wrap(paths.long()) if as_tensor else _as_lists(paths, form.offsets)
 
     def _form(self, emissions: Tensor, mask: Tensor | None) -> Jagged | Masked | Padded:
+        check_tensor("emissions", emissions)
         if emissions.dim() != 3:
             raise ValueError(f"emissions must have dimension of 3, got {emissions.dim()}")
         if emissions.size(2) != self.num_tags:
@@ -91,15 +103,20 @@ class CRF(nn.Module):
             return Jagged("emissions", emissions)
         if mask is None:
             return Padded.of(emissions, self.batch_first)
+        check_tensor("mask", mask)
         _check_grid("mask", mask, emissions)
         return Masked(emissions, mask, self.batch_first)
 
-    def _chain(self, emissions: Tensor) -> list[Tensor]:
+    def _operands(self, rows: Tensor) -> list[Tensor]:
+        """Flat float emissions; then the transitions, the start and the end, in the dtype of the scores."""
         parts: list[Tensor] = [self.transitions, self.start_transitions, self.end_transitions]
-        wide = torch.float64 in (emissions.dtype, self.transitions.dtype)
-        parts = [part.to(torch.float64 if wide else torch.float32) for part in parts]
-        fixed = self._constraints
-        return parts if fixed is None else [parts[0] + fixed[:-2], parts[1] + fixed[-2], parts[2] + fixed[-1]]
+        dtype = torch.float64 if torch.float64 in (rows.dtype, parts[0].dtype) else torch.float32
+        parts = [part if part.dtype == dtype else part.to(dtype) for part in parts]
+        if self._constraints is not None:
+            # A replica's parameters, or assigned ones, may have moved without `_apply`.
+            fixed = (self._placed if self._placed.device == parts[0].device else self._constraints).to(parts[0])
+            parts = [parts[0] + fixed[:-2], parts[1] + fixed[-2], parts[2] + fixed[-1]]
+        return [rows if rows.is_floating_point() or rows.is_complex() else rows.to(dtype), *parts]
 
 
 CRF.__module__ = "cuseq.torch"
@@ -113,7 +130,7 @@ def _stacked(constraints: Sequence[Any], num_tags: int) -> Tensor:
         raise ValueError(f"constraints must be (transitions, start, end), of shapes {expected}, but have {shapes}")
     if any(part.dtype.kind not in "bf" for part in parts):
         raise TypeError("constraints must be floats, which are added to the scores, or booleans, which allow")
-    scores = [np.where(part, 0, -np.inf) if part.dtype == bool else part for part in parts]
+    scores = [np.where(part, 0, -np.inf).astype(np.float32) if part.dtype == bool else part for part in parts]
     return torch.from_numpy(np.vstack(scores))
 
 
@@ -131,13 +148,6 @@ def _flat_tags(tags: Tensor, emissions: Tensor, form: Jagged | Masked | Padded) 
         return form.flatten(tags).long()
     own = Jagged("tags", tags)
     return realigned(own.flatten(tags).long(), own.offsets, form.offsets)
-
-
-@operation(lambda tags, *_: torch.empty_like(tags))
-def realigned(tags: Tensor, offsets: Tensor, emissions_offsets: Tensor) -> Tensor:
-    """A copy of tags that came with offsets of their own, once those are found equal to the emissions'."""
-    check_same_offsets("tags", LoD(offsets), "emissions", LoD(emissions_offsets))
-    return tags.clone()
 
 
 def _check_grid(name: str, tensor: Tensor, emissions: Tensor) -> None:

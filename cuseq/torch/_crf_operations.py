@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuseq._api.crf_arguments import checked_model, checked_tags
+from cuseq._api.crf_arguments import checked_chain, checked_tags
 from cuseq._api.forms import Form
 from cuseq._device import Array
 from cuseq._device.tensors import beside
+from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import crf as ops
 from cuseq.torch._operations import arrays, lod_of, operation, results
 
@@ -27,9 +28,8 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -
 def _gradients(ctx: Any, d_scores: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     if d_scores is None:
         return (None,) * 6
-    saved = ctx.saved_tensors
-    d_emissions, d_chain = crf_backward(*saved, d_scores)
-    return d_emissions.to(saved[0].dtype), None, None, d_chain[2:], d_chain[0], d_chain[1]
+    d_emissions, d_chain = crf_backward(*ctx.saved_tensors, d_scores)
+    return d_emissions, None, None, d_chain[2:], d_chain[0], d_chain[1]
 
 
 @operation(_fake, _save, _gradients)
@@ -83,6 +83,13 @@ def viterbi(emissions: Tensor, offsets: Tensor, transitions: Tensor, start: Tens
         return results(ops.viterbi(values, form.lod, chain)[1])[0]
 
 
+@operation(lambda tags, *_: torch.empty_like(tags))
+def realigned(tags: Tensor, offsets: Tensor, emissions_offsets: Tensor) -> Tensor:
+    """A copy of tags that came with offsets of their own, once those are found equal to the emissions'."""
+    check_same_offsets("tags", LoD(offsets), "emissions", LoD(emissions_offsets))
+    return tags.clone()
+
+
 def _checked(emissions: Tensor, offsets: Tensor, *chain: Tensor) -> tuple[Array, Form, ops.Chain]:
     values, transitions, start, end = arrays(emissions, *chain)
-    return checked_model(values, transitions, start, end, lod_of(offsets, "emissions", emissions))
+    return checked_chain(values, transitions, start, end, lod_of(offsets, "emissions", emissions))

@@ -14,6 +14,11 @@ from cuseq._layout.integers import offsets_of
 from cuseq.torch._operations import operation
 
 
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
+
+
 class Padded:
     """(steps, sequences, ...), or the other way round, with every row in use."""
 
@@ -118,7 +123,7 @@ def unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> 
 
 
 def _offsets(lengths: Tensor) -> Tensor:
-    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+    return torch.constant_pad_nd(lengths.cumsum(0), (1, 0))
 
 
 def _total(numbers: Tensor) -> int:

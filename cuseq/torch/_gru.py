@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from cuseq.torch._forms import Jagged, Packed, Padded
+from cuseq.torch._forms import Jagged, Packed, Padded, check_tensor
 from cuseq.torch._gru_operations import gru
 
 _DEFAULTS = {"num_layers": 1, "bias": True, "batch_first": False, "dropout": 0.0, "bidirectional": False}
@@ -69,11 +69,14 @@ class GRU(nn.Module):
 
     def forward(self, input: Tensor | PackedSequence, hx: Tensor | None = None) -> tuple[Any, Tensor]:
         """The top layer's states, in the form of `input`, and the last ones: (layers * directions, sequences, H)."""
+        if hx is not None:
+            check_tensor("hx", hx)
         if isinstance(input, PackedSequence):
             packed = Packed(input)
             states, last = self._run(packed, input.data, hx, 2, input.sorted_indices)
             output = PackedSequence(states, input.batch_sizes, input.sorted_indices, input.unsorted_indices)
             return output, last if input.unsorted_indices is None else last.index_select(1, input.unsorted_indices)
+        check_tensor("input", input)
         if input.is_nested:
             return self._run(Jagged("input", input), input, hx, 3)
         if input.dim() not in (2, 3):
@@ -107,6 +110,8 @@ class GRU(nn.Module):
             rows, *others = _autocast(rows, w_ih, w_hh, *(biases or (None, None)), initial)
             rows, last = gru(rows, form.offsets, *others)
             lasts.append(last)
+        if rows.is_cpu and rows.requires_grad and not isinstance(form, Packed):
+            rows = rows.clone()  # the backward pass reads `rows`, and the original's may be changed in place
         return form.wrap(rows), torch.cat(lasts) if len(lasts) > 1 else last
 
     def _check(self, input: Tensor, dimensions: int, hx: Tensor | None, hx_shape: tuple[int, ...]) -> None:

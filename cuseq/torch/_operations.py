@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils.weak import WeakTensorKeyDictionary
 
@@ -13,7 +14,7 @@ from cuseq._device import Array, device_of
 from cuseq._device.tensors import from_tensor, to_tensor
 from cuseq._layout.lod import LoD, check_rows
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = frozenset({Tensor, torch.nn.Parameter, type(None), int, torch.device})
 # Later layers and the backward pass find the plan and the uploads of the first call here.
 _lods: Any = WeakTensorKeyDictionary()
 
@@ -39,7 +40,8 @@ def operation(
         def call(*arguments: Any) -> Any:
             if torch.compiler.is_compiling() or _is_watched(arguments):
                 return registered(*arguments)
-            if not torch.is_grad_enabled():
+            # Forward-mode derivatives ignore `no_grad`, and must be refused rather than dropped.
+            if not torch.is_grad_enabled() and forward_ad._current_level < 0:
                 return direct(*arguments)
             if differentiable:
                 return differentiable(*arguments)
@@ -58,7 +60,7 @@ def _is_watched(arguments: tuple[Any, ...]) -> bool:
         is_in_torch_dispatch_mode()
         or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
         or arguments[0].is_meta
-        or any(isinstance(argument, Tensor) and type(argument) not in _PLAIN for argument in arguments)
+        or not _PLAIN.issuperset(map(type, arguments))
     )
 
 
@@ -76,7 +78,7 @@ def _autograd_function(
 
 def lod_of(offsets: Tensor, name: str, rows: Tensor) -> LoD:
     numbers, lod = offsets.numpy(), _lods.get(offsets)
-    if lod is None or not np.array_equal(lod.offsets, numbers):
+    if lod is None or lod.offsets.tobytes() != numbers.astype(np.int64, copy=False).tobytes():
         lod = _lods[offsets] = LoD(numbers)
     check_rows(name, rows.shape[0], lod)
     return lod

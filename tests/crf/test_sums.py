@@ -154,6 +154,7 @@ def test_padded_and_strided_input(device):
         (np.array([0, -100, 0]), IndexError, "step 0 of sequence 2 is -100"),
         (np.array([2**32, 0, 0], np.uint64), IndexError, "step 0 of sequence 0 is 4294967296"),
         (np.zeros(3), TypeError, "tags must hold integers"),
+        (np.zeros((3, 1), int), ValueError, r"tags, taken as padded for its shape \(3, 1\): sequence 2 has length 2"),
         (np.zeros(2, int), ValueError, "tags has 2 rows"),
         (Ragged.from_lengths(np.zeros(3, int), [2, 0, 1]), ValueError, "sequence 0 has length 2 against 1"),
     ],

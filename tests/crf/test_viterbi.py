@@ -64,6 +64,16 @@ def test_empty_sequences_and_batches(device, tags, lengths):
     assert_decodes(device, case(tags, lengths))
 
 
+@pytest.mark.parametrize("lists", [[], [[], []]])
+def test_empty_lists_need_no_width(device, lists):
+    x, weight = device.put((Ragged.from_list(lists, dtype=np.float32), np.zeros((5, 3), np.float32)))
+    assert device.get(cuseq.crf_marginals(x, weight[2:])).values.shape == (0, 3)
+    assert device.get(cuseq.paddle.crf_decoding(x, weight)).values.shape == (0, 1)
+    plain = device.put(np.array(lists, np.float32))
+    scores, paths = device.get(cuseq.viterbi(plain, weight[2:], lengths=[0] * len(lists)))
+    assert (scores.tolist(), paths.tolist(), paths.dtype) == ([0] * len(lists), lists, np.int32)
+
+
 @pytest.mark.parametrize(("tags", "count", "longest"), [(3, 150, 70), (57, 70, 3), (130, 21, 4)])
 def test_more_sequences_than_run_at_once(device, tags, count, longest):
     assert_decodes(device, case(tags, np.random.default_rng(0).integers(0, longest + 1, count), ties=True))
@@ -190,3 +200,12 @@ def test_one_upload_one_launch_and_no_wait(emulated, caplog, tags, name):
         cuseq.viterbi(x, transitions)
     assert (record.launches, record.uploads, record.waits) == ([name], 1, 0)
     assert [entry.kernel for entry in caplog.records] == [name]
+
+
+@pytest.mark.parametrize("function", [cuseq.viterbi, cuseq.crf_marginals, cuseq.paddle.viterbi_decode])
+def test_padded_input_makes_one_upload_too(emulated, function):
+    c = case(3)
+    padded, transitions = emulated.put((c.emissions.to_padded(), c.transitions))
+    record = emulated.emulator.start_record()
+    function(padded, transitions, lengths=LENGTHS)
+    assert (record.uploads, record.waits) == (1, 0)

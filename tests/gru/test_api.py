@@ -154,6 +154,22 @@ def test_bad_arguments_are_named(device, changes, error, message):
         cuseq.gru(**device.put(case() | {"lengths": LENGTHS} | changes))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])  # each has its own kernel
+def test_padded_input_makes_one_upload(emulated, dtype):
+    x, w_ih, w_hh = emulated.put([np.ones(shape, dtype) for shape in ((3, 4, 2), (18, 2), (18, HIDDEN))])
+    record = emulated.emulator.start_record()
+    cuseq.gru_gradients(x, w_ih, w_hh, lengths=LENGTHS)
+    assert (record.uploads, record.waits) == (1, 0)
+
+
+def test_empty_lists_need_no_width(device):
+    x, w_ih, w_hh, h0 = device.put((Ragged.from_list([[], []]), np.ones((6, 5)), np.ones((6, 2)), np.eye(2)))
+    states, last = device.get(cuseq.gru(x, w_ih, w_hh, h0=h0))
+    assert (states.values.shape, last.tolist()) == ((0, 2), [[1, 0], [0, 1]])
+    assert cuseq.paddle.search_grnn(x, w_ih.reshape(3, 2, 5), w_hh.reshape(3, 2, 2)).values.shape == (0, 2)
+    assert cuseq.paddle.dynamic_gru(x, w_hh.T).values.shape == (0, 2)
+
+
 def test_past_the_limits_nothing_is_allocated():
     def huge(*shape):
         return np.broadcast_to(np.float32(0), shape)

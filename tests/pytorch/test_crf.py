@@ -114,6 +114,42 @@ def test_constraints_outlive_pickling_and_the_meta_device():
     assert model.decode(emissions) == pickle.loads(pickle.dumps(model)).decode(emissions) == [[1]]
 
 
+@pytest.mark.parametrize("assign", [False, True])
+def test_constraints_bind_a_module_loaded_from_the_meta_device(assign):
+    with torch.device("meta"):
+        model = torch.nn.Sequential(CRF(5, constraints=cuseq.allowed_transitions(NAMES)))
+    if not assign:
+        model.to_empty(device="cpu")
+        for buffer in model.buffers():
+            buffer.zero_()
+    model.load_state_dict(torch.nn.Sequential(torchcrf.CRF(5)).state_dict(), assign=assign)
+    assert model[0].decode(torch.tensor([[[0.0, 1, 9, 0, 0]]])) == [[1]]
+
+
+def test_constraints_outlive_averaging_the_weights(where):
+    model = CRF(5, constraints=cuseq.allowed_transitions(NAMES)).to(where)
+    average = torch.optim.swa_utils.AveragedModel(model, use_buffers=True)
+    for _ in range(2):
+        average.update_parameters(model)
+    assert average.module.decode(torch.tensor([[[0.0, 1, 9, 0, 0]]], device=where)) == [[1]]
+
+
+def test_integer_emissions_take_the_dtype_of_the_parameters(where):
+    ours, theirs = (model.float() for model in twins(where))
+    emissions, tags, mask = batch([3, 7], where)
+    given = (3 * emissions).long(), tags, mask
+    assert_close(*(with_gradients([model(*given)], model.parameters()) for model in (ours, theirs)), atol=1e-4)
+
+
+def test_scores_may_be_weighted_in_place(where):
+    emissions, tags, mask = batch([3, 7], where)
+    found = [
+        with_gradients([model(emissions, tags, mask, "none").mul_(-2)], [emissions, *model.parameters()])
+        for model in twins(where)
+    ]
+    assert_close(*found)
+
+
 def test_one_seed_gives_the_same_module():
     made = []
     for kind in (CRF, torchcrf.CRF):
@@ -159,6 +195,10 @@ def test_other_bad_input(where):
     emissions, tags, mask = batch([3, 7], where)
     with pytest.raises(TypeError, match="tags must hold integers"):
         ours(emissions, tags.float())
+    given = {"emissions": emissions, "tags": tags, "mask": mask}
+    for name, tensor in given.items():
+        with pytest.raises(TypeError, match=rf"{name} must be a torch\.Tensor, not list"):
+            ours(**given | {name: tensor.tolist()})
     for bad in (-100, 5):
         tags[1, 2] = bad
         with pytest.raises(IndexError, match="sequence 1"):

@@ -7,6 +7,7 @@ import re
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn.utils import parametrizations
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.checkpoint import checkpoint
@@ -175,6 +176,10 @@ def test_other_bad_input():
         model(torch.zeros(5, 3, dtype=torch.float64))
     with pytest.raises(TypeError, match="int64"):
         model(torch.zeros(5, 3, dtype=torch.int64))
+    with pytest.raises(TypeError, match=r"input must be a torch\.Tensor, not ndarray"):
+        model(torch.zeros(5, 3).numpy())
+    with pytest.raises(TypeError, match=r"hx must be a torch\.Tensor, not tuple"):
+        model(torch.zeros(5, 3), (torch.zeros(1, 4),) * 2)
     for batch_sizes in ([2, 3], [3, 1], [6, -1]):
         with pytest.raises(ValueError, match="batch_sizes"):
             model(PackedSequence(torch.zeros(5, 3), torch.tensor(batch_sizes)))
@@ -233,3 +238,19 @@ def test_second_derivatives_are_refused():
     (slope,) = torch.autograd.grad(GRU(3, 4)(x)[0].sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="gru_backward"):
         slope.sum().backward()
+
+
+@pytest.mark.parametrize(("shape", "batch_first"), [((5, 2, 3), True), ((5, 1, 3), False), ((5, 3), False)])
+def test_results_on_the_cpu_may_be_changed_in_place(shape, batch_first):
+    x, found = torch.randn(shape, dtype=torch.float64), []
+    for model in twins(batch_first=batch_first):
+        output, last = model(x)
+        found.append(with_gradients([output.relu_(), last.mul_(2)], model.parameters()))
+    assert_close(*found)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_forward_mode_derivatives_are_refused_even_without_grad():
+    x = torch.randn(4, 3)
+    with forward_ad.dual_level(), torch.no_grad(), pytest.raises(NotImplementedError, match="jvp"):
+        GRU(3, 4)(forward_ad.make_dual(x, x))

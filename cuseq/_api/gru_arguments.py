@@ -1,11 +1,14 @@
-"""Checking a GRU's options, weights and states."""
+"""Checking what a GRU is given: its options, weights, input and states."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from cuseq._api.forms import Form, unwrap
 from cuseq._device import Array, as_array, common_device, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._ops.gru import Cell, Layer
+
+Weights = Sequence[Sequence[Sequence[Array]]]  # by layer and direction: w_ih, w_hh, b_ih, b_hh
 
 # The kernels index the weights, and cuBLAS counts rows, in 32 bits.
 MOST_HIDDEN, MOST_ROWS = 32768, 2**31 - 1
@@ -33,11 +36,14 @@ def checked_direction(weights: Sequence[Any], where: str = "") -> Layer:
     return Layer(w_ih, w_hh[None], with_direction(b_ih), with_direction(b_hh))
 
 
-def check_input(x: Array, layer: Layer) -> None:
-    if len(x) > MOST_ROWS:
-        raise ValueError(f"x has {len(x)} rows, but the limit is {MOST_ROWS}; split the batch")
+def checked_input(x: Any, lengths: Any, layer: Layer) -> tuple[Array, Form]:
+    """The flat values that go into this layer, and their form."""
     directions, gates, _ = layer.w_hh.shape
-    checked_like("x", x, ("rows", directions * gates if layer.w_ih is None else layer.w_ih.shape[1]), layer.w_hh)
+    inputs = directions * gates if layer.w_ih is None else layer.w_ih.shape[1]
+    values, form = unwrap("x", x, lengths, inputs)
+    if len(values) > MOST_ROWS:
+        raise ValueError(f"x has {len(values)} rows, but the limit is {MOST_ROWS}; split the batch")
+    return checked_like("x", values, ("rows", inputs), layer.w_hh), form
 
 
 def checked_like(name: str, value: Any, shape: tuple[int | str, ...], w_hh: Array) -> Array:
