@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from cuseq._layout.integers import offsets_of
+from cuseq._layout.plan import longer_than_each
 from cuseq.torch._operations import operation
 
 
@@ -109,11 +110,10 @@ def _fake_unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.devic
 def unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The offsets of packed sequences; and on `device`, where each packed row goes when flat, and the reverse."""
     sizes = batch_sizes.numpy()
-    step_offsets, falls = offsets_of(sizes), sizes[:-1] - sizes[1:]
-    if not len(sizes) or (sizes[0], step_offsets[-1]) != (count, rows) or min(falls.min(initial=0), sizes[-1]) < 0:
+    step_offsets, rises = offsets_of(sizes), np.count_nonzero(sizes[1:] > sizes[:-1])
+    if not len(sizes) or (sizes[0], step_offsets[-1]) != (count, rows) or rises or sizes[-1] < 0:
         raise ValueError(f"batch_sizes must start at the {count} sequences, never rise, and add up to the {rows} rows")
-    lengths = np.arange(len(sizes), 0, -1).repeat(np.concatenate([sizes[-1:], falls[::-1]]))
-    offsets = offsets_of(lengths)
+    offsets = offsets_of(longer_than_each(sizes))
     # The host's work is by the sequence and the step; what is by the row falls to the device.
     table = _upload(torch.from_numpy(np.concatenate([step_offsets, offsets])), device)
     packed = torch.arange(rows, device=device)
