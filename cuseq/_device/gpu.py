@@ -102,17 +102,17 @@ class Gpu:
         """The offsets, then the sequences from longest to shortest."""
         return self.table(lod, _schedule)
 
-    def matmul(self, a: Array, b: Array, out: Array = None, *, add: bool = False, tf32: bool = False) -> Array:
-        """`a @ b`, written or added to `out`, summed in float32 at least, and in TF32 only on request.
+    def matmul(self, a: Array, b: Array, out: Array = None, *, tf32: bool = False) -> Array:
+        """`a @ b`, into `out` if given, summed in float32 at least, and in TF32 only on request.
 
         Operands may be transposed or be blocks of columns. Half-precision operands may have a float32 `out`.
         """
         if out is None:
             out = self.empty((a.shape[0], b.shape[1]), a.dtype)
-        if not a.shape[1] and not add:
+        if not a.shape[1]:
             out.fill(0)
-        elif a.size and out.size:
-            blas.gemm(self.xp, self.limits.architecture, a, b, out, add, tf32)
+        elif out.size:
+            blas.gemm(self.xp, self.limits.architecture, a, b, out, tf32)
         return out
 
     def load(self, kernel: Kernel, cooperative: bool = False) -> Any:

@@ -86,7 +86,7 @@ def sequence_pad(x: Ragged, pad_value: Any, maxlen: int | None = None) -> tuple[
         padded = x.to_padded(width=maxlen)
         real = (device.xp.arange(padded.shape[1]) < lengths[:, None])[(..., *[None] * (values.ndim - 1))]
         fill = fill.astype(x.dtype).reshape(() if fill.size == 1 else fill.shape)
-        return device.xp.where(real, padded, fill), lengths
+        return device.xp.where(real, padded, fill).astype(padded.dtype, copy=False), lengths  # CuPy widens bfloat16
 
 
 def sequence_unpad(x: Array, length: Any) -> Ragged:

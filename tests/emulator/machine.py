@@ -43,6 +43,7 @@ class _ThreadState(threading.local):
     def __init__(self):
         self.devices = [0]
         self.streams = {}
+        self.math_mode = 0
 
 
 class Emulator:

@@ -19,6 +19,7 @@ C_TYPES = {"int64": "long long", "uint64": "unsigned long long", "float64": "dou
 # From CUDA's library_types.h and cublas_api.h.
 DATA_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
 COMPUTE_32F, COMPUTE_64F, COMPUTE_32F_FAST_TF32 = 68, 70, 77
+NO_REDUCED_PRECISION_REDUCTION = 16
 _stream_addresses = itertools.count(0x1000, 0x10)
 
 
@@ -145,6 +146,8 @@ def _cuda(emulator):
             CUBLAS_COMPUTE_64F=COMPUTE_64F,
             CUBLAS_COMPUTE_32F_FAST_TF32=COMPUTE_32F_FAST_TF32,
             CUBLAS_GEMM_DEFAULT=-1,
+            getMathMode=lambda handle: emulator.thread.math_mode,
+            setMathMode=lambda handle, mode: setattr(emulator.thread, "math_mode", mode),
             gemmEx=lambda *arguments: _gemm(emulator, *arguments),
         ),
     )
@@ -195,6 +198,8 @@ def _gemm(emulator, _, a_op, b_op, m, n, k, alpha, a, a_type, lda, b, b_type, ld
     widens = c_type == 0 and a_type in (2, 14)
     if a_type != b_type or not (c_type == a_type or widens) or (a_type == 1) != (compute == COMPUTE_64F):
         raise KernelFault("CUBLAS_STATUS_NOT_SUPPORTED")
+    if c_type in (2, 14) and not emulator.thread.math_mode & NO_REDUCED_PRECISION_REDUCTION:
+        raise KernelFault("cuBLAS may add parts of this sum in half precision")
     if a_type == 14 and emulator.card.architecture < 80:
         raise KernelFault("CUBLAS_STATUS_ARCH_MISMATCH")
 

@@ -50,6 +50,6 @@ def test_inline_ptx_lives_in_one_header():
 
 
 def test_a_loop_under_if_constexpr_has_braces():
-    """In a lambda, NVRTC 13 discards the statement after such a loop as well. g++ does not, so no other test sees it."""
+    """In a lambda, NVRTC 13 discards the statement after such a loop too. The emulator, on g++, cannot see it."""
     bare = re.compile(r"if constexpr \([^;{]*\)\s*(#pragma.*\s*)?(for|while|do)\b")
     assert [path.name for path in (ROOT / "kernels_cu").iterdir() if bare.search(path.read_text())] == []

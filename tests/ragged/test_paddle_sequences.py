@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -101,6 +102,12 @@ def test_pad_with_an_array_and_back(device, pad_value):
         assert listed(device.get([padded, lengths])) == [[[[1, 2], blank], [blank] * 2, [[3, 4], [5, 6]]], [1, 0, 2]]
     assert listed(device.get(paddle.sequence_unpad(padded, lengths))) == listed(device.get(x))
     assert listed(device.get(paddle.sequence_unpad(padded[..., 0], lengths[:, None]))) == [[[1]], [], [[3], [5]]]
+
+
+def test_pad_keeps_bfloat16(device):
+    x = device.put(numbered([1, 0], features=(2,)).astype(ml_dtypes.bfloat16))
+    padded = device.get(paddle.sequence_pad(x, np.float32([8, 9]))[0])
+    assert (padded.dtype, padded.astype(int).tolist()) == (x.dtype, [[[1, 2]], [[8, 9]]])
 
 
 def test_mask(device):
