@@ -26,13 +26,13 @@ __device__ constexpr int result_of(int gate) { return BACKWARD ? 0 : gate; }
 
 // One layer of D directions. The backward pass overwrites `projected` and `recurrent` with their gradients.
 struct Layer {
-  REAL* projected;      // [rows, D, 3, H]: the input's products, without biases
-  REAL* recurrent;      // the same shape: the previous state's products (backward only)
-  const REAL* previous; // [rows, D, H]: the state that each row started from (backward only)
-  REAL* states;         // [rows, D, H]: written forward; backward, their gradients are read
+  REAL* projected;          // [rows, D, 3, H]: the input's products, without biases
+  REAL* recurrent;          // the same shape: the previous state's products (backward only)
+  const REAL* previous;     // [rows, D, H]: the state that each row started from (backward only)
+  REAL* states;             // [rows, D, H]: written forward; backward, their gradients are read
   const REAL *b_ih, *b_hh;  // [D, 3, H] or null
-  const REAL* initial;  // [D, sequences, H] or null: h0, or the gradient of the last states
-  REAL* last;           // the same shape: the last states, or the gradient of h0
+  const REAL* initial;      // [D, sequences, H] or null: h0, or the gradient of the last states
+  REAL* last;               // the same shape: the last states, or the gradient of h0
   Index rows, sequences;
   int hidden, directions;
   bool reverse;  // of direction 0
@@ -44,8 +44,9 @@ struct Layer {
 #define LAYER_PARAMETERS                                                                                       \
   REAL *projected, REAL *recurrent, const REAL *previous, REAL *states, const REAL *b_ih, const REAL *b_hh,    \
       const REAL *initial, REAL *last, Index rows, Index sequences, Index hidden, Index directions, Index reverse
-#define LAYER_FROM_PARAMETERS \
-  Layer{projected, recurrent, previous, states, b_ih, b_hh, initial, last, rows, sequences, int(hidden), int(directions), reverse != 0}
+#define LAYER_FROM_PARAMETERS                                                                                  \
+  Layer{projected, recurrent, previous, states, b_ih, b_hh, initial, last, rows, sequences, int(hidden),       \
+        int(directions), reverse != 0}
 
 // The hardware's tanh is good to 5e-4 only, so float goes through exp, which is good to 2e-7 here.
 __device__ inline float sigmoid(float x) { return __fdividef(1.f, 1.f + __expf(-x)); }
@@ -96,7 +97,8 @@ struct Cell {
   __device__ void prefetch_ahead(const Layer& layer) const {
     const Index later = layer.descends(direction) ? row - ROWS_AHEAD : row + ROWS_AHEAD;
     Inputs unused;
-    if ((unsigned long long)later < layer.rows) each_input(layer, later, unused, [](REAL&, const REAL* p) { prefetch(p); });
+    if ((unsigned long long)later < layer.rows)
+      each_input(layer, later, unused, [](REAL&, const REAL* p) { prefetch(p); });
   }
 
   // The row's input is added last, so that it may still be on its way while the product runs.
@@ -169,7 +171,8 @@ struct Cell {
     return of_row * unsigned(layer.directions * layer.hidden) + (direction * layer.hidden + unit);
   }
   __device__ Index at_gate(const Layer& layer, Index of_row, int gate) const {
-    return of_row * unsigned(layer.directions * 3 * layer.hidden) + (direction * 3 * layer.hidden + unit) + gate * layer.hidden;
+    const int width = 3 * layer.hidden;
+    return of_row * unsigned(layer.directions * width) + (direction * width + unit) + gate * layer.hidden;
   }
   __device__ Index at_sequence(const Layer& layer, Index sequence) const {
     return (direction * layer.sequences + sequence) * layer.hidden + unit;

@@ -9,7 +9,8 @@
 // The next step begins at `next_row` and has the first `next_count` sequences of `order`.
 // operands: [sequences, 3, H], for the next product. carried: [sequences, H, 2].
 __device__ void gru_cell(Index i, LAYER_PARAMETERS, const Index* order, Sum* carried, REAL* operands,
-                         const Sum* results, Index direction, Index stage, Index row, Index next_row, Index next_count) {
+                         const Sum* results, Index direction, Index stage, Index row, Index next_row,
+                         Index next_count) {
   const Layer layer = LAYER_FROM_PARAMETERS;
   const Index place = i / hidden, at = place * 3 * hidden + i % hidden;
   Cell cell;
@@ -38,7 +39,8 @@ __device__ void gru_previous(Index i, REAL* previous, const REAL* states, const 
   const Index width = directions * hidden, row = i / width, direction = i % width / hidden;
   const Index sequence = sequence_of(row, offsets, 0, sequences);
   const bool reversed = reverse != direction;
-  if (row != (reversed ? offsets[sequence + 1] - 1 : offsets[sequence])) previous[i] = states[reversed ? i + width : i - width];
+  const Index first_row = reversed ? offsets[sequence + 1] - 1 : offsets[sequence];
+  if (row != first_row) previous[i] = states[reversed ? i + width : i - width];
   else previous[i] = h0 ? h0[(direction * sequences + sequence) * hidden + i % hidden] : REAL(0.f);
 }
 

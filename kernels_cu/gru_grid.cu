@@ -20,9 +20,13 @@ constexpr int LANE_PIECES = CHUNK / PIECE;
 // A row is padded so that a warp's writes fall in different banks.
 using Partials = Sum[WARPS][RESULTS][ROUND][GROUP + 4];
 
+// Which sequence of the tile, and which unit of the block, a thread's cell `c` follows.
+__device__ inline int column_of(int c) { return c / GROUPS * ROUND + threadIdx.x / GROUP; }
+__device__ inline int unit_of(int c) { return c % GROUPS * GROUP + threadIdx.x % GROUP; }
+
 struct Products {
-  int padded;         // H, padded to whole chunks
-  int first_unit;     // of this block
+  int padded;            // H, padded to whole chunks
+  int first_unit;        // of this block
   const Piece* weights;  // this block's: [3, units, padded], with the two pitches below
   int gate_pitch, unit_pitch;
   REAL* posted;  // the team's: [2, TILE, OPERANDS, padded]; the two sides take turns
@@ -49,7 +53,7 @@ struct Products {
     REAL* side = posted + Index(turn++ % 2) * TILE * OPERANDS * padded;
 #pragma unroll
     for (int c = 0; c < CELLS; ++c) {
-      const int column = c / GROUPS * ROUND + threadIdx.x / GROUP, unit = first_unit + c % GROUPS * GROUP + threadIdx.x % GROUP;
+      const int column = column_of(c), unit = first_unit + unit_of(c);
 #pragma unroll
       for (int operand = operand_of(S::FIRST); operand <= operand_of(S::END - 1); ++operand)
         if (column < octets * OCTET && unit < padded)
@@ -62,8 +66,8 @@ struct Products {
     for (int round = 0; round * ROUND < octets * OCTET; ++round) {
       if (round > 0) __syncthreads();
 #pragma unroll 1
-      for (int column = 0; column < ROUND && round * ROUND + column < octets * OCTET; column += WIDTH * OCTET)
-        multiply<S>(side + (round * ROUND + column) * OPERANDS * padded, octets - (round * ROUND + column) / OCTET, column);
+      for (int column = round * ROUND; column < min((round + 1) * ROUND, octets * OCTET); column += WIDTH * OCTET)
+        multiply<S>(side + column * OPERANDS * padded, octets - column / OCTET, column % ROUND);
       __syncthreads();
 #pragma unroll
       for (int c = 0; c < CELLS; ++c)
@@ -73,7 +77,7 @@ struct Products {
             values[c][result] = 0;
 #pragma unroll
             for (int range = 0; range < RANGES; ++range)
-              values[c][result] += partials[range * GROUPS + c % GROUPS][result][threadIdx.x / GROUP][threadIdx.x % GROUP];
+              values[c][result] += partials[range * GROUPS + c % GROUPS][result][column_of(0)][unit_of(0)];
           }
     }
   }
@@ -83,7 +87,8 @@ struct Products {
     const int warp = threadIdx.x / WARP, group = warp % GROUPS, pieces = padded / PIECE;
     if (first_unit + group * GROUP >= padded) return;
     const Piece* own_weights = weights + (group * GROUP + line_of_lane()) * unit_pitch + piece_of_lane();
-    const Piece* own_operands = reinterpret_cast<const Piece*>(operands) + line_of_lane() * OPERANDS * pieces + piece_of_lane();
+    const Piece* own_operands =
+        reinterpret_cast<const Piece*>(operands) + line_of_lane() * OPERANDS * pieces + piece_of_lane();
 
     TileProduct sums[RESULTS] = {};
     constexpr int STRIDE = RANGES * LANE_PIECES;
@@ -129,11 +134,12 @@ struct Share {
   __device__ Index length(Index sequence) const { return sequence < 0 ? 0 : offsets[sequence + 1] - offsets[sequence]; }
 };
 
-__device__ void run_tile(const Layer& layer, const Share& share, Index first_column, Cell (&cells)[CELLS], Products& products) {
+__device__ void run_tile(const Layer& layer, const Share& share, Index first_column, Cell (&cells)[CELLS],
+                         Products& products) {
   Index lengths[ROUNDS];
 #pragma unroll
   for (int c = 0; c < CELLS; ++c) {
-    const Index sequence = share.sequence(first_column + c / GROUPS * ROUND + threadIdx.x / GROUP);
+    const Index sequence = share.sequence(first_column + column_of(c));
     lengths[c / GROUPS] = share.length(sequence);
     if (sequence < 0) continue;
     cells[c].row = layer.descends(cells[c].direction) ? share.offsets[sequence + 1] - 1 : share.offsets[sequence];
@@ -149,12 +155,13 @@ __device__ void run_tile(const Layer& layer, const Share& share, Index first_col
     bool running[CELLS];
 #pragma unroll
     for (int c = 0; c < CELLS; ++c) running[c] = step < lengths[c / GROUPS];
-    advance(layer, cells, running, [&](auto stage, auto& values) { products.run<decltype(stage)>(cells, values, octets); });
+    advance(layer, cells, running,
+            [&](auto stage, auto& values) { products.run<decltype(stage)>(cells, values, octets); });
   }
 
 #pragma unroll
   for (int c = 0; c < CELLS; ++c) {
-    const Index sequence = share.sequence(first_column + c / GROUPS * ROUND + threadIdx.x / GROUP);
+    const Index sequence = share.sequence(first_column + column_of(c));
     if (sequence >= 0) cells[c].finish(layer, sequence);
   }
 }
@@ -179,7 +186,7 @@ gru_grid(LAYER_PARAMETERS, const Piece* padded_weights, Index padded, const Inde
     Cell cells[CELLS];
 #pragma unroll
     for (int c = 0; c < CELLS; ++c)
-      cells[c].assign(layer, direction, products.first_unit + c % GROUPS * GROUP + threadIdx.x % GROUP);
+      cells[c].assign(layer, direction, products.first_unit + unit_of(c));
     for (Index column = 0; share.sequence(column) >= 0; column += TILE) run_tile(layer, share, column, cells, products);
   }
 }

@@ -34,7 +34,8 @@ template <class S> __device__ void share_operands(Board& board, unsigned turn, i
   for (int operand = FIRST; operand <= LAST; ++operand) {
     unsigned quad[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) quad[i] = __shfl_sync(ALL_LANES, __float_as_uint(values[operand]), i * SLICES, 4 * SLICES);
+    for (int i = 0; i < 4; ++i)
+      quad[i] = __shfl_sync(ALL_LANES, __float_as_uint(values[operand]), i * SLICES, 4 * SLICES);
     if (rank < CLUSTER) send(&side[operand][unit / 4 * 4], &board.arrived[turn % 2], rank, quad);
   }
   if (threadIdx.x == 0) expect(&board.arrived[turn % 2], (LAST - FIRST + 1) * HIDDEN * sizeof(float));
@@ -43,7 +44,8 @@ template <class S> __device__ void share_operands(Board& board, unsigned turn, i
 }
 
 template <class S>
-__device__ void multiply(const Quad (&weights)[3][QUADS], const float (&operands)[OPERANDS][HIDDEN], float (&values)[3]) {
+__device__ void multiply(const Quad (&weights)[3][QUADS], const float (&operands)[OPERANDS][HIDDEN],
+                         float (&values)[3]) {
   float parts[3][2] = {};  // two chains a gate keep the multipliers busy
 #pragma unroll
   for (int q = 0; q < QUADS; ++q)
@@ -99,7 +101,8 @@ gru_solo(LAYER_PARAMETERS, const Pack<REAL, 4>* __restrict__ padded_weights, con
   for (int gate = 0; gate < 3; ++gate)
 #pragma unroll
     for (int q = 0; q < QUADS; ++q) {
-      const Pack<REAL, 4> stored = padded_weights[((direction * 3 + gate) * HIDDEN + unit) * (HIDDEN / 4) + q * SLICES + slice];
+      const int row = (direction * 3 + gate) * HIDDEN + unit;
+      const Pack<REAL, 4> stored = padded_weights[row * (HIDDEN / 4) + q * SLICES + slice];
 #pragma unroll
       for (int i = 0; i < 4; ++i) weights[gate][q].at[i] = stored.at[i];
     }
@@ -121,7 +124,8 @@ gru_solo(LAYER_PARAMETERS, const Pack<REAL, 4>* __restrict__ padded_weights, con
   // Sequences are taken in the order of their rows, so that each one starts where the last one stopped.
   const bool descends = layer.descends(direction);
   cell.row = descends ? offsets[first + count] - 1 : offsets[first];
-  for (Index sequence = descends ? first + count - 1 : first, left = count; left > 0; --left, sequence += descends ? -1 : 1) {
+  Index sequence = descends ? first + count - 1 : first;
+  for (Index left = count; left > 0; --left, sequence += descends ? -1 : 1) {
     cell.start(layer, sequence);
     for (const Index stop = descends ? offsets[sequence] - 1 : offsets[sequence + 1]; cell.row != stop;)
       advance(layer, cells, {true}, product);

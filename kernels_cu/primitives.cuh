@@ -63,7 +63,8 @@ __device__ inline void send(void* where, unsigned long long* barrier, int rank, 
 
 // Lets the current phase end once `bytes` have landed, counting any that came early.
 __device__ inline void expect(unsigned long long* barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
 }
 
 // Waits for the end of the phase with this parity. Senders are in other blocks, so the acquire has

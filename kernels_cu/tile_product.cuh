@@ -36,7 +36,8 @@ struct TileProduct {
     for (int half = 0; half < 2; ++half)
 #pragma unroll
       for (int row = 0; row < 2; ++row)
-        mma<SAME<REAL, BFloat16>>(sums[row], operand.halves[half], weights[row].at[2 * half], weights[row].at[2 * half + 1]);
+        mma<SAME<REAL, BFloat16>>(sums[row], operand.halves[half], weights[row].at[2 * half],
+                                  weights[row].at[2 * half + 1]);
   }
 
   template <class Take> __device__ void finish(Take take) const {
@@ -76,7 +77,8 @@ struct TileProduct {
 #pragma unroll
       for (int vector = 0; vector < OCTET; ++vector)
 #pragma unroll
-        for (int row = 0; row < 2; ++row) sums[row][vector] += element(weights[row], i) * element(operand.of[vector], i);
+        for (int row = 0; row < 2; ++row)
+          sums[row][vector] += element(weights[row], i) * element(operand.of[vector], i);
   }
 
   // Twice, two lanes swap halves and add: eight partial sums a row become two whole ones.

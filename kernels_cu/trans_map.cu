@@ -19,7 +19,8 @@ struct Move { Index from, to; };
 
 // Word i goes as `route(i)` says. From NOWHERE comes `fill`.
 template <class Route>
-__device__ void move_words(const Word* __restrict__ source, Word* __restrict__ out, Index count, Word fill, Route route) {
+__device__ void move_words(const Word* __restrict__ source, Word* __restrict__ out, Index count, Word fill,
+                           Route route) {
   Word held[ITEMS];
   Index to[ITEMS];
 #pragma unroll

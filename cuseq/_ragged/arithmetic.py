@@ -41,8 +41,8 @@ class Arithmetic(Base, NDArrayOperatorsMixin):
 
     def clip(self, min: Any = None, max: Any = None, out: Self | None = None) -> Self:
         """The values held between two bounds, which broadcast as any operand does. Either may be None."""
-        if (min is None) != (max is None):  # CuPy can make up the missing bound only for some dtypes
-            ufunc, bound = (np.minimum, max) if min is None else (np.maximum, min)
+        if min is None or max is None:  # CuPy can make up a missing bound only for some dtypes
+            ufunc, bound = (np.minimum, self if max is None else max) if min is None else (np.maximum, min)
             return elementwise(ufunc, (self, bound), () if out is None else (out,))
         return elementwise(lambda values, low, high, to: values.clip(low, high, out=to), (self, min, max), (out,))
 

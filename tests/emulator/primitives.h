@@ -26,7 +26,8 @@ template <bool BFLOAT> void mma(float (&d)[4], const unsigned (&a)[4], unsigned 
     for (int column = 0; column < 2; ++column) {
       const Fragments right = lanes((emulator::lane() % 4 * 2 + column) * 4 + q);
       for (int row = 0; row < 2; ++row)
-        for (int k = 0; k < 4; ++k) d[2 * row + column] += term(left.a[k / 2 * 2 + row], k % 2) * term(right.b[k / 2], k % 2);
+        for (int k = 0; k < 4; ++k)
+          d[2 * row + column] += term(left.a[k / 2 * 2 + row], k % 2) * term(right.b[k / 2], k % 2);
     }
   }
 }

@@ -199,8 +199,11 @@ void wait_until(bool (*ready)(const void*), const void* subject) {
 }
 
 void check_shared(const void* address, Size bytes) {
-  auto inside = [&](const unsigned char* base, Size size) { return size >= bytes && Size(address) - Size(base) <= size - bytes; };
-  require(inside(fixed, fixed_bytes) || inside(block->dynamic.data(), block->dynamic.size()), "address outside shared memory");
+  auto inside = [&](const unsigned char* base, Size size) {
+    return size >= bytes && Size(address) - Size(base) <= size - bytes;
+  };
+  require(inside(fixed, fixed_bytes) || inside(block->dynamic.data(), block->dynamic.size()),
+          "address outside shared memory");
   require(Size(address) % bytes == 0, "misaligned shared address");
 }
 

@@ -195,7 +195,7 @@ SOLO, CLUSTER, GRID = (
         (CLUSTER, "i * SLICES, 4 * SLICES", "i, 4 * SLICES"),
         (GRID, "barrier.sync();", ""),
         ((AMPERE, 130, np.float32, [1] * 20), "if (round > 0) __syncthreads();", ""),
-        (GRID, "column);\n      __syncthreads();", "column);"),
+        (GRID, "ROUND);\n      __syncthreads();", "ROUND);"),
         (GRID, "2 * piece_of_lane() + i,", "2 * piece_of_lane(),"),
         ((AMPERE, 130, np.float32, [3]), "await_count(counter, target);", ""),
         ((AMPERE, 130, np.float32, [3]), "Index(turn++ % 2)", "Index(0)"),

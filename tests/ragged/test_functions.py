@@ -190,3 +190,4 @@ def test_bfloat16_is_clipped_and_chosen_in_its_own_dtype(device):
     results = device.get([x.clip(None, 2), np.clip(x, 2, None), np.where(x > 1, x, 0), np.where(x > 1, x, -x)])
     assert [result.values.tolist() for result in results] == [[1, 2, 2], [2, 2, 3], [0, 2, 3], [-1, 2, 3]]
     assert {result.dtype for result in results} == {x.dtype}
+    assert device.get(x.clip()).values.tolist() == [1, 2, 3]
