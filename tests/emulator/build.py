@@ -16,7 +16,8 @@ FLAGS = ["-std=c++17", "-fPIC", "-shared", "-fno-strict-aliasing", "-ffp-contrac
 KERNEL_FLAGS = ["-O1", "-fno-gnu-unique", "-fsanitize=alignment,bounds,null", "-fno-sanitize-recover=all"]
 if platform.machine() == "x86_64":
     KERNEL_FLAGS += ["-mf16c", "-mfma"]
-if "libasan" in os.environ.get("LD_PRELOAD", ""):
+SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
+if SANITIZED:
     # AddressSanitizer does not know the fibers' stacks; -fsanitize=bounds covers the arrays on them.
     KERNEL_FLAGS += ["-g", "-fsanitize=address", "--param=asan-stack=0"]
 
@@ -40,7 +41,11 @@ def _built(source, flags):
             if not library.exists():
                 unit.truncate(0), unit.write(source), unit.flush()
                 partial = library.with_suffix(".partial")
-                run = subprocess.run(["g++", *FLAGS, unit.name, *flags, "-o", partial], capture_output=True, text=True)
+                command, unsanitized = (
+                    ["g++", *FLAGS, unit.name, *flags, "-o", partial],
+                    os.environ | {"LD_PRELOAD": ""},
+                )
+                run = subprocess.run(command, capture_output=True, text=True, env=unsanitized)
                 if run.returncode:
                     raise BuildError(run.stderr[:6000])
                 partial.rename(library)

@@ -7,7 +7,7 @@ import warnings
 
 from tests.emulator.build import BuildError
 
-NOTICED, PASSED, NOT_PLANTED, DOES_NOT_BUILD = range(4)
+NOTICED, PASSED, NOT_PLANTED, DOES_NOT_BUILD = range(100, 104)  # any other exit is a crash
 
 
 def assert_noticed(emulator, check, old, new, occurrence=0):

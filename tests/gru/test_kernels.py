@@ -13,7 +13,7 @@ import cuseq
 from cuseq._device import Limits, device_named
 from cuseq._ops import gru as ops
 from cuseq._ops.gru import per_step, time_loops
-from tests.emulator import AMPERE, HOPPER, TURING, Card, nvrtc
+from tests.emulator import AMPERE, HOPPER, TURING, Card, build, nvrtc
 from tests.emulator.faults import assert_noticed
 from tests.gru import reference
 
@@ -209,6 +209,12 @@ def test_a_planted_fault_is_noticed(emulated, shape, old, new):
 def test_a_planted_fault_in_the_cell_is_noticed(emulated, plain):
     check = lambda: check_layer(emulated, FEW, 7, np.float64)  # noqa: E731
     assert_noticed(emulated.emulator, check, "next_row + place", "next_row")
+
+
+@pytest.mark.skipif(not build.SANITIZED, reason="needs `make test-asan`")
+def test_the_sanitizer_sees_a_read_that_changes_no_result(emulated):
+    check = lambda: check_layer(emulated, FEW, 20, backward=False)  # noqa: E731
+    assert_noticed(emulated.emulator, check, "later < layer.rows", "later <= layer.rows")
 
 
 # From a slice of a card to the largest, for every way that a layer can be laid out.
