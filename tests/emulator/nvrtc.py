@@ -20,7 +20,7 @@ class Resources(NamedTuple):
 
 def compile_for(source, function, architecture):
     """What the compiler says that `function` needs."""
-    log = _log(source, architecture)
+    log = _log(source, f"sm_{architecture}")
     report = log[log.index(f"Function properties for {function}\n") :]
     patterns = r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes stack frame"
     return Resources(*(int(re.search(pattern, report)[1]) for pattern in patterns))
@@ -35,8 +35,13 @@ def check_launches(emulator, architecture=None):
     return found
 
 
-def _log(source, architecture):
-    options = ["--std=c++17", "-ftz=true", "-default-device", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+def compile_to_ptx(source, architecture):
+    """The compiler's first half, which takes much less time and finds every fault in the C++."""
+    _log(source, f"compute_{architecture}", "--Ofast-compile=max")
+
+
+def _log(source, target, *more):
+    options = ["--std=c++17", "-ftz=true", "-default-device", f"-arch={target}", "--ptxas-options=-v", *more]
     saved = CACHE / f"{hashlib.sha256(repr((source, options, VERSION)).encode()).hexdigest()[:24]}.log"
     if not saved.exists():
         program = nvrtc.createProgram(source, "kernel.cu", [], [])

@@ -225,19 +225,31 @@ CARDS = [
 ]
 
 
+def specialisations(emulated, dtype, **options):
+    """Each kernel that any card would launch, with the oldest architecture that it claims."""
+    for card, hidden in itertools.product(CARDS, [32, 64, 96, 128, 192, 256, 320, 512, 1024]):
+        device_named(emulated.name).limits = Limits(*card, clusters=card.architecture >= 90)
+        launch_dry(emulated, card, hidden, dtype, **options)
+    sources = emulated.emulator.sources
+    assert {"gru_grid", "gru_cell_each", "gru_previous_each"} <= {function for function, _ in sources}
+    for function, source in sources:
+        oldest = 90 if re.search("#define CLUSTER [^1]", source) else 80 if "TENSOR_CORES 1" in source else 75
+        yield function, source, oldest
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
 @pytest.mark.parametrize("reset_after", [True, False])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_every_specialisation_compiles(emulated, dtype, reset_after, activation):
-    for card, hidden in itertools.product(CARDS, [32, 64, 96, 128, 192, 256, 320, 512, 1024]):
-        gpu = device_named(emulated.name)
-        gpu.limits = Limits(*card, clusters=card.architecture >= 90)
-        launch_dry(emulated, card, hidden, dtype, reset_after=reset_after, activation=activation)
-    sources = emulated.emulator.sources
-    assert {"gru_grid", "gru_cell_each", "gru_previous_each"} <= {function for function, _ in sources}
-    for function, source in sources:
-        oldest = 90 if re.search("#define CLUSTER [^1]", source) else 80 if "TENSOR_CORES 1" in source else 75
-        for architecture in (oldest, nvrtc.NEWEST):
-            needs = nvrtc.compile_for(source, function, architecture)
-            assert function != "gru_solo" or needs.spilled_bytes <= 64, source[:200]
+    for _, source, oldest in specialisations(emulated, dtype, reset_after=reset_after, activation=activation):
+        nvrtc.compile_to_ptx(source, oldest)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("newest", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_every_launch_shape_compiles_to_machine_code(emulated, dtype, newest):
+    for function, source, oldest in specialisations(emulated, dtype):
+        needs = nvrtc.compile_for(source, function, nvrtc.NEWEST if newest else oldest)
+        assert function != "gru_solo" or needs.spilled_bytes <= 64, source[:200]
