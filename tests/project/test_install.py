@@ -32,7 +32,7 @@ def source_of(kind, folder):
     clone = folder / "clone"
     run("git", "clone", "--quiet", ROOT, clone, cwd=folder)
     if kind == "git":
-        return f"git+{clone.as_uri()}"
+        return f"git+file://localhost{clone}"  # older pips want a host in a named requirement
     run(sys.executable, "-m", "build", f"--{kind}", "--outdir", folder / "dist", clone, cwd=folder)
     shutil.rmtree(clone)
     return next((folder / "dist").iterdir()).as_uri()
