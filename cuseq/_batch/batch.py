@@ -15,7 +15,7 @@ from cuseq._batch.fields import Field, joined, rows_of, shared_device
 from cuseq._batch.sparse_ragged import ragged_of
 from cuseq._device import CPU, device_named
 from cuseq._layout.integers import first, integers, offsets_of, ranges, whole_number
-from cuseq._layout.lod import LoD, as_lod, check_rows
+from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of
 from cuseq._layout.selection import join_sequences
 
 _ALONE = -1  # the data_id that is never grouped
@@ -73,7 +73,7 @@ class Batch:
         """
         batches, select_rows, lod = _alike(batches), integers("select_rows", select_rows), as_lod(lod)
         check_rows("select_rows", len(select_rows), lod)
-        if lod.lengths.max(initial=0) > len(batches):
+        if longest_of(lod) > len(batches):
             at = first(lod.lengths > len(batches))
             raise ValueError(f"sequence {at} has length {lod.lengths[at]}, but there are {len(batches)} batches")
         sizes, steps = np.array([batch._rows for batch in batches]), ranges(0, lod.lengths)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cuseq._device import Array, Gpu, Kernel, Limits, log_choice
+from cuseq._layout.lod import longest_of
 from cuseq._ops.gru import per_step
 from cuseq._ops.gru.gpu_pass import Pass
 
@@ -77,7 +78,7 @@ def run(gpu: Gpu, work: Pass, weights: Array) -> None:
         gpu.load(_solo_kernel(work, padded, solo))
         gpu.load(_grid_kernel(gpu, work, grid), cooperative=True)
         rows_each = len(work.states) * len(work.last) / _solo_places(gpu.limits, solo)
-        if rows_each <= _CLUSTER_QUEUE * work.lod.lengths.max(initial=0):
+        if rows_each <= _CLUSTER_QUEUE * longest_of(work.lod):
             log_choice("gru", "gru_solo", "the weights fit in a cluster's registers, and the sequences are few")
             return _run_solo(gpu, work, weights, solo)
     log_choice("gru", "gru_grid", "the weights are too many for registers, or the sequences for clusters")
