@@ -8,9 +8,11 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
+import cuseq
 from cuseq.demo.__main__ import main
 from tests.releases import record
 
@@ -53,19 +55,33 @@ def test_the_demo_keeps_its_flags(capsys):
 
 def assert_answers(thing, entry):
     for found, released in zip(record.answers(thing), entry["answers"], strict=True):
-        assert_allclose(found, released, rtol=1e-5, atol=1e-6, strict=True)
+        if released.dtype.kind == "f":
+            assert_allclose(found, released, rtol=1e-5, atol=1e-6, strict=True)
+        else:
+            assert_array_equal(found, released, strict=True)
 
 
-@pytest.mark.parametrize("key", STORED, ids=" ".join)
-def test_a_stored_model_answers_as_it_did_and_can_be_stored_again(key):
+def stored_as(form):
+    return pytest.mark.parametrize("key", [key for key, entry in STORED.items() if entry.get(form)], ids=" ".join)
+
+
+@stored_as("pickle")
+def test_a_stored_object_answers_as_it_did_and_can_be_stored_again(key):
     stored = STORED[key]["pickle"]
     assert_answers(pickle.loads(stored), STORED[key])
     assert_answers(pickle.loads(pickle.dumps(pickle.loads(stored))), STORED[key])
 
 
-@pytest.mark.parametrize("key", [key for key, entry in STORED.items() if entry["state"]], ids=" ".join)
+@stored_as("state")
 def test_a_stored_state_dict_loads(key):
     module = record.stored_things()[key[1]]
     module.reset_parameters()
     module.load_state_dict(pickle.loads(STORED[key]["state"]))
     assert_answers(module, STORED[key])
+
+
+@stored_as("arrow")
+def test_a_stored_arrow_table_opens(key):
+    table = pa.ipc.open_file(STORED[key]["arrow"]).read_all()
+    is_ragged = key[1].startswith("Ragged")
+    assert_answers(cuseq.Ragged.from_arrow(table["x"]) if is_ragged else cuseq.Batch.from_arrow(table), STORED[key])
