@@ -13,7 +13,10 @@ from pathlib import Path
 
 from benchmarks import machine, report
 from benchmarks.harness import OURS, Bench, one_line
+from cuseq._device import CPU
+from cuseq._device.builds import runnable_builds
 from cuseq._device.driver import working_cupy
+from cuseq._ops.table import forget_choices
 
 _FOLDER = Path(__file__).parent
 
@@ -28,6 +31,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(suites())}; by default, all")
     parser.add_argument("--quick", action="store_true", help="tiny batches, to try the benchmark itself")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default, the GPU if there is one")
+    parser.add_argument("--build", help="cuseq's CPU kernels, such as avx2; by default the best, as the baselines use")
     parser.add_argument("--save", type=Path, metavar="JSON", help="by default, a full run goes in benchmarks/results")
     parser.add_argument("--load", type=Path, metavar="JSON", help="report a saved run, or its SUITEs; time nothing")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the goals' ratios")
@@ -40,7 +44,9 @@ def main(argv: list[str]) -> int:
         if options.suites:
             run |= {part: [e for e in run[part] if e["suite"] in options.suites] for part in ("goals", "cases")}
     else:
-        run = _measure(Bench(_device(options.device), options.quick), options.suites, options.save)
+        if options.build:
+            _use_build(options.build)
+        run = _measure(Bench(_device(options.device), options.quick), options.suites, options.save, options.build)
     print(report.markdown(run), end="")
     if options.chart:
         from benchmarks import chart
@@ -58,6 +64,14 @@ def _we_failed(case: report.Record) -> bool:
         for name, result in case["results"].items()
         if name.startswith(OURS)
     )
+
+
+def _use_build(name: str) -> None:
+    builds = {build.__spec__.name.rpartition("_")[2]: build for build in runnable_builds()}
+    if name not in builds:
+        sys.exit(f"this machine cannot run a build called {name}; it can run {', '.join(builds) or 'none'}")
+    CPU.kernels = builds[name]
+    forget_choices()
 
 
 def _device(asked: str | None) -> str:
@@ -83,9 +97,10 @@ def _device(asked: str | None) -> str:
     return "cuda"
 
 
-def _measure(bench: Bench, names: list[str], path: Path | None) -> report.Record:
+def _measure(bench: Bench, names: list[str], path: Path | None, build: str | None) -> report.Record:
+    options = ["--device", bench.device, *["--quick"] * bench.quick, *(["--build", build] if build else [])]
     run = {
-        "command": " ".join(["python -m benchmarks", *names, "--device", bench.device, *["--quick"] * bench.quick]),
+        "command": " ".join(["python -m benchmarks", *names, *options]),
         "date": datetime.date.today().isoformat(),
         "quick": bench.quick,
         "machine": machine.describe(bench),
@@ -95,7 +110,7 @@ def _measure(bench: Bench, names: list[str], path: Path | None) -> report.Record
         "cases": bench.cases,
     }
     # Only a whole run, once it has ended, may replace the published figures.
-    publish = not (path or names or bench.quick)
+    publish = not (path or names or bench.quick or build)
     published = _FOLDER / "results" / (re.sub(r"\W+", "-", report.hardware(run)).lower() + ".json")
     path = published.with_suffix(".unfinished.json") if publish else path
     for name in names or [name for name in suites() if name != "headline"]:  # which repeats cases of the others
@@ -112,7 +127,7 @@ def _run_suite(bench: Bench, name: str, run: report.Record, path: Path | None) -
         if path:
             _write(path, run)
 
-    bench.after_each_case = save
+    bench.after_each_case, bench.missing = save, []
     run["stopped"][name] = "the run was interrupted"  # what the file says, if this process is killed
     try:
         suite = importlib.import_module(f"benchmarks.{name}")
@@ -123,10 +138,12 @@ def _run_suite(bench: Bench, name: str, run: report.Record, path: Path | None) -
         del run["stopped"][name]
     except ModuleNotFoundError as missing:
         del run["stopped"][name]
-        run["skipped"][name] = f"{missing.name} is not installed"
+        bench.missing.append(str(missing.name))
     except Exception as failure:
         traceback.print_exc()
         run["stopped"][name] = one_line(failure)
+    if bench.missing:
+        run["skipped"][name] = "; ".join(f"{package} is not installed" for package in bench.missing)
     save()
 
 

@@ -25,8 +25,8 @@ import gc
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,20 @@ from cuseq.selftest._judge import largest_error
 
 OURS = "cuseq"
 Result = dict[str, Any]  # one contender in one case, as it is saved
-_ROUNDS, _SECONDS_A_TURN = 3, 0.05
+_PAUSE_SECONDS = 0.05  # the last contender's idle threads spin for a while
 _ONE_TURN_SECONDS, _ONE_CALL_SECONDS = 0.7, 3  # slower calls get no more than that
+
+
+class Turns(NamedTuple):
+    """How many turns each contender gets, and how long one lasts."""
+
+    count: int
+    seconds: float
+    warm: bool = False  # whether each begins with an untimed call, which wakes the threads and fills the caches
+
+
+SHORT_TURNS = Turns(3, 0.05)
+LONG_TURNS = Turns(5, 0.15, warm=True)  # for close contests, where a tenth decides the verdict
 
 
 @dataclasses.dataclass
@@ -66,6 +78,7 @@ class Goal:
     where: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)  # the labels of the cases to count
     worst: float = 0  # the least ratio that any one case may have
     memory: bool = False  # whether we must also need no more memory than the baseline
+    limit: float | None = None  # a time in seconds, which stands in for the baselines
 
 
 class Bench:
@@ -75,6 +88,7 @@ class Bench:
         self.device, self.quick, self.on_gpu = device, quick, device != "cpu"
         self.xp: Any = __import__("cupy") if self.on_gpu else np
         self.cases: list[dict[str, Any]] = []
+        self.missing: list[str] = []  # the packages for want of which the present suite has left out cases
         self.after_each_case: Callable[[], None] = lambda: None
         self._generator = np.random.default_rng(0)
         if self.on_gpu:
@@ -84,6 +98,14 @@ class Bench:
 
     def can_run(self, suite: Any) -> bool:
         return not getattr(suite, "CPU_ONLY" if self.on_gpu else "GPU_ONLY", False)
+
+    @contextlib.contextmanager
+    def if_installed(self) -> Iterator[None]:
+        """A missing package skips this block only, where it would otherwise skip the rest of the suite."""
+        try:
+            yield
+        except ModuleNotFoundError as missing:
+            self.missing.append(str(missing.name))
 
     def workloads(self) -> dict[str, np.ndarray]:
         """The lengths of each standard batch."""
@@ -120,6 +142,7 @@ class Bench:
         expected: Any = None,
         tolerance: float = 0,
         distance: Callable[[Any, Any], float] | None = None,
+        turns: Turns = SHORT_TURNS,
     ) -> None:
         """Check every contender, then time those that are right, and record one case of `job`.
 
@@ -151,7 +174,7 @@ class Bench:
                 results[name] = {"failure": str(failure) or one_line(failure), "absent": True}
             except Exception as failure:
                 results[name] = {"failure": one_line(failure)}
-        self._time_in_turns({name: ready[name] for name in ready if "seconds" not in results[name]}, results)
+        self._time_in_turns({name: ready[name] for name in ready if "seconds" not in results[name]}, results, turns)
         self.cases.append({"job": job, "labels": dict(labels), "results": results})
         self.after_each_case()
         outcomes = (f"{name} {r.get('failure') or duration(r['seconds'])}" for name, r in results.items())
@@ -171,20 +194,22 @@ class Bench:
             peak_bytes = memory.weighed(contender.call, self.xp)[1]
         return result | {"peak_bytes": peak_bytes if contender.weighed else None}
 
-    def _time_in_turns(self, ready: dict[str, Contender], results: dict[str, Result]) -> None:
+    def _time_in_turns(self, ready: dict[str, Contender], results: dict[str, Result], turns: Turns) -> None:
         """Contenders take turns, so that a busy moment of the machine does not fall on one alone."""
         samples: dict[str, list[float]] = {name: [] for name in ready}
-        rounds, turn = (1, 0.0) if self.quick else (_ROUNDS, _SECONDS_A_TURN)
+        turns = Turns(1, 0, turns.warm) if self.quick else turns
         gc.collect()
-        for _ in range(rounds):
+        for _ in range(turns.count):
             for name, taken in list(samples.items()):
-                if taken and min(taken) > _ONE_TURN_SECONDS:
+                if taken and min(taken) > _ONE_TURN_SECONDS and not turns.warm:
                     continue
-                if not self.on_gpu:
-                    time.sleep(turn)  # the last contender's idle threads spin for a while
-                deadline = time.perf_counter() + turn
+                if not self.on_gpu and not self.quick:
+                    time.sleep(_PAUSE_SECONDS)
                 try:
                     with ready[name].within():
+                        if turns.warm:
+                            self._timed(ready[name].call)
+                        deadline = time.perf_counter() + turns.seconds
                         taken.append(self._timed(ready[name].call)[0])
                         while time.perf_counter() < deadline:
                             taken.append(self._timed(ready[name].call)[0])

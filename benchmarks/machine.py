@@ -13,11 +13,15 @@ from benchmarks.harness import Bench
 from cuseq._device import CPU
 
 _ROOT = Path(__file__).parents[1]
-_PACKAGES = re.compile(r"numpy|cupy.*|torch|pytorch[-_]crf|torbi|onnxruntime|hmmlearn|awkward|scipy|pyarrow|polars")
+_PACKAGES = re.compile(
+    r"numpy|cupy.*|torch|pytorch[-_]crf|torbi|onnxruntime|hmmlearn|awkward|scipy|pyarrow|polars"
+    r"|flair|Resemblyzer|transformers"
+)
 
 
 def describe(bench: Bench) -> dict[str, Any]:
-    installed = {package.name: package.version for package in importlib.metadata.distributions()}
+    packages = reversed(list(importlib.metadata.distributions()))  # of two copies, the first on the path is imported
+    installed = {package.name: package.version for package in packages}
     versions = {"python": platform.python_version(), "cuseq": cuseq.__version__}
     versions |= {name: installed[name] for name in sorted(filter(_PACKAGES.fullmatch, installed))}
     description = {"cpu": _processor(), "cores": _cores(), "versions": versions, "kernels": kernels_hash()}

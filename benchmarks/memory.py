@@ -1,4 +1,7 @@
-"""The most memory that a call holds at once, beyond what was held before it. Its result counts."""
+"""The most memory that a call holds at once, beyond what was held before it. Its result counts.
+
+On the CPU this counts the process's pages, so it sees every allocator alike: PyTorch's, oneDNN's, NumPy's and ours.
+"""
 
 import ctypes
 import re
@@ -8,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+RESOLUTION = 100_000  # bytes; the pages that one call touches vary by about this much from run to run
 
 
 def weighed(call: Callable[[], Any], xp: Any) -> tuple[Any, int | None]:

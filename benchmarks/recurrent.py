@@ -100,7 +100,7 @@ def compare(
         baselines["padded, CUDA graph"] = lambda: _graphed(modes["padded"])
     if bench.on_gpu and dtype == "float32":
         for mode, contender in modes.items():
-            baselines[f"{mode}, TF32"] = Contender(_with_tf32(contender.call), contender.answer, TOLERANCES["tf32"])
+            baselines[f"{mode}, TF32"] = Contender(with_tf32(contender.call), contender.answer, TOLERANCES["tf32"])
     bench.compare(
         job or cell,
         {"workload": workload, "H": hidden if directions == 1 else f"2 × {hidden}", "dtype": dtype},
@@ -176,7 +176,7 @@ def _graphed(contender: Contender) -> Contender:
     return Contender(replay, contender.answer, weighed=False)
 
 
-def _with_tf32(call: Callable[[], Any]) -> Callable[[], Any]:
+def with_tf32(call: Callable[[], Any]) -> Callable[[], Any]:
     def faster() -> Any:
         torch.backends.cudnn.allow_tf32 = True
         try:

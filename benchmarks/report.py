@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from benchmarks import memory
 from benchmarks.harness import OURS, duration
 
 Record = dict[str, Any]
@@ -17,20 +18,25 @@ class Outcome(NamedTuple):
     heavier: int  # cases in which we needed more memory than the baseline
 
 
+def cases_of(goal: Record, cases: list[Record]) -> list[Record]:
+    of_job = (case for case in cases if case["job"] == goal["job"])
+    return [case for case in of_job if all(case["labels"].get(k) in kept for k, kept in goal["where"].items())]
+
+
 def outcome(goal: Record, cases: list[Record]) -> Outcome:
     ratios, unmeasured, heavier = [], 0, 0
-    for case in cases:
-        if case["job"] != goal["job"] or any(case["labels"].get(k) not in kept for k, kept in goal["where"].items()):
-            continue
+    for case in cases_of(goal, cases):
         ours = case["results"][OURS]
         timed = {name: result for name, result in case["results"].items() if "seconds" in result}
         baselines = [timed[name] for name in goal["baselines"] if name in timed]
+        if goal.get("limit"):
+            baselines = [{"seconds": goal["limit"], "peak_bytes": None}]
         if not baselines or "seconds" not in ours:
             unmeasured += 1
             continue
         fastest = min(baselines, key=lambda result: result["seconds"])
         ratios.append(fastest["seconds"] / ours["seconds"])
-        heavier += (ours["peak_bytes"] or 0) > (fastest["peak_bytes"] or 0)
+        heavier += (ours["peak_bytes"] or 0) > (fastest["peak_bytes"] or 0) + memory.RESOLUTION
     return Outcome(ratios, unmeasured, heavier)
 
 
@@ -54,6 +60,8 @@ def hardware(run: Record) -> str:
 
 
 def baseline_of(goal: Record) -> str:
+    if goal.get("limit"):
+        return f"a limit of {duration(goal['limit'])}"
     *others, last = goal["baselines"]
     return f"the {'faster' if len(others) == 1 else 'fastest'} of {', '.join(others)} and {last}" if others else last
 

@@ -76,6 +76,7 @@ def _sanitizer() -> str:
 STAGES = [
     Stage("selftest", 120, _selftest),
     Stage("headline", 175, _benchmark),
+    Stage("dense", 240, _benchmark),
     Stage("tests", 540, _tests),
     Stage("implementations", 540, _benchmark),
     Stage("memcheck", 540, _sanitized),

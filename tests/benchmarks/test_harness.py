@@ -8,7 +8,9 @@ import pytest
 
 from benchmarks import __main__ as command
 from benchmarks import machine, memory, report, workloads
-from benchmarks.harness import Bench, Contender, Goal, largest_error
+from benchmarks.harness import Bench, Contender, Goal, Turns, largest_error
+from cuseq._device import CPU
+from tests.conftest import cpu_kernels
 
 
 def case(ours, **baselines):
@@ -208,3 +210,53 @@ def test_weighing_keeps_the_allocator(emulated, pooled):
     _, peak_bytes = memory.weighed(lambda: cupy.empty(4096, np.uint8), cupy)
     assert cupy.cuda.get_allocator() is chosen
     assert (sizes, peak_bytes) == ([4096], 4096 * pooled)
+
+
+@pytest.mark.parametrize(
+    ("limit", "row"), [(4, "2.8× | 2.0× | 1× | met"), (1.5, "1.06× | 0.75× | 1× | a case is under")]
+)
+def test_a_goal_may_be_a_time(limit, row):
+    text = report.markdown(saved_run([case(1, a=9), case(2)], baselines=[], ratio=1, worst=1, limit=limit))
+    assert f"| Sum | a limit of {limit} s | 2 | {row}" in text
+
+
+@pytest.mark.parametrize(("more", "heavier"), [(4096, 0), (2 * memory.RESOLUTION, 1)])
+def test_a_page_or_two_is_not_more_memory(more, heavier):
+    run = saved_run([case(1, a=1)])
+    run["cases"][0]["results"]["cuseq"]["peak_bytes"] += more
+    assert report.outcome(run["goals"][0], run["cases"]).heavier == heavier
+
+
+def test_a_warm_turn_begins_with_an_untimed_call():
+    bench, calls = Bench("cpu"), []
+    bench.compare("job", {}, ours=Contender(lambda: calls.append(1), None), baselines={}, turns=Turns(2, 0, warm=True))
+    assert (len(calls), bench.cases[0]["results"]["cuseq"]["samples"]) == (6, 2)
+
+
+def test_a_missing_package_may_skip_part_of_a_suite(monkeypatch, capsys):
+    def run(bench):
+        with bench.if_installed():
+            __import__("no_model")
+        one_case_suite("later").run(bench)
+
+    monkeypatch.setitem(sys.modules, "benchmarks.gru", types.SimpleNamespace(run=run))
+    monkeypatch.setitem(sys.modules, "benchmarks.lstm", one_case_suite("whole"))
+    assert command.main(["gru", "lstm", "--device", "cpu", "--quick"]) == 0
+    text = capsys.readouterr().out
+    assert "### later" in text and "`gru` was skipped: no_model is not installed" in text and "`lstm`" not in text
+
+
+def test_a_chosen_build_is_timed_and_not_published(cpu, tmp_path, monkeypatch, capsys):
+    used = []
+    monkeypatch.setattr(command, "_FOLDER", tmp_path)
+    monkeypatch.setattr(command, "suites", lambda: ["gru"])
+    monkeypatch.setitem(sys.modules, "benchmarks.gru", types.SimpleNamespace(run=lambda _: used.append(CPU.kernels)))
+    with cpu_kernels(CPU.kernels):  # which restores them
+        assert command.main(["--device", "cpu", "--build", "baseline"]) == 0
+    assert [kernels.__spec__.name for kernels in used] == ["cuseq._device._baseline"]
+    assert "--build baseline" in capsys.readouterr().out and not list(tmp_path.iterdir())
+
+
+def test_an_unknown_build_is_refused(cpu):
+    with pytest.raises(SystemExit, match=r"cannot run a build called avx3; it can run .*baseline"):
+        command.main(["--device", "cpu", "--build", "avx3"])

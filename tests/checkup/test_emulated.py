@@ -68,10 +68,15 @@ def test_the_whole_checkup(tmp_path):
     for_pytest = ["tests/selftest/test_checks.py", "-k", "padding", "--numprocesses=0"]
     done = emulated_python("-m", "checkup", "--quick", "--out", out, "--seconds", "inf", "--", *for_pytest, PATH=path)
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr
-    assert sorted(file.name for file in out.iterdir()) == ["checkup.log", "headline.json", "implementations.json"]
+    assert {file.name for file in out.iterdir()} == {
+        "checkup.log",
+        "headline.json",
+        "dense.json",
+        "implementations.json",
+    }
 
     log = (out / "checkup.log").read_text()
-    assert [result for _, result, _ in summary_of(log)] == ["passed"] * 6
+    assert [result for _, result, _ in summary_of(log)] == ["passed"] * 7
     assert "cuda:0: Emulated GPU" in log
     assert [row[2] for row in rows_of(log.partition("## headline")[0])] == ["passed"] * len(ON_GPU)
     assert log.count("= 1 passed, ") == 3
@@ -79,6 +84,9 @@ def test_the_whole_checkup(tmp_path):
 
     headline, forced = (json.loads((out / f"{name}.json").read_text()) for name in ("headline", "implementations"))
     assert [case["job"] for case in headline["cases"]][:2] == ["GRU", "Viterbi"]
+    dense = json.loads((out / "dense.json").read_text())["cases"]
+    assert {case["job"] for case in dense} == {"Dense shapes, inference", "Dense shapes, forward and backward"}
+    assert all("seconds" in case["results"][name] for case in dense for name in ("cuseq", "cuDNN"))
     timed = {name for case in forced["cases"] for name, result in case["results"].items() if "seconds" in result}
     listed = {check.implementation for check in ON_GPU if check.implementation.startswith(("rnn", "crf"))}
     assert timed == {"cuseq", *(f"cuseq on {name}" for name in listed)}

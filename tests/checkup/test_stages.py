@@ -47,7 +47,8 @@ def summary_of(log):
 
 
 def test_the_stages_are_in_order_and_the_first_two_take_under_five_minutes():
-    assert " ".join(stage.name for stage in STAGES) == "selftest headline tests implementations memcheck racecheck"
+    names = " ".join(stage.name for stage in STAGES)
+    assert names == "selftest headline dense tests implementations memcheck racecheck"
     assert STAGES[0].seconds + STAGES[1].seconds < 300
 
 
@@ -116,7 +117,7 @@ def test_a_sanitizer_that_cannot_run_is_a_skip(tmp_path, monkeypatch, says, reas
 
 
 @pytest.mark.parametrize(
-    ("stage", "package"), [(STAGES[1], "torch"), (STAGES[2], "hypothesis")], ids=["bench", "tests"]
+    ("stage", "package"), [(STAGES[1], "torch"), (STAGES[3], "hypothesis")], ids=["bench", "tests"]
 )
 def test_a_missing_package_is_a_skip(tmp_path, monkeypatch, stage, package):
     monkeypatch.setattr(stages.importlib.util, "find_spec", lambda name: name != package)
