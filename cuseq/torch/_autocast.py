@@ -1,6 +1,6 @@
-"""Autocast's rule for the recurrent modules, which it does not know."""
+"""Whether autocast applies to a tensor, and working outside it."""
 
-from collections.abc import Sequence
+import contextlib
 
 import torch
 from torch import Tensor
@@ -10,9 +10,5 @@ def is_autocast(tensor: Tensor) -> bool:
     return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
 
 
-def lowered(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """In autocast's dtype, which spares float64."""
-    return [
-        each.to(torch.get_autocast_dtype(each.device.type)) if each.is_floating_point() and each.itemsize < 8 else each
-        for each in tensors
-    ]
+def without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[object]:
+    return torch.autocast(tensor.device.type, enabled=False) if is_autocast(tensor) else contextlib.nullcontext()

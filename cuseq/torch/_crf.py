@@ -1,7 +1,8 @@
 """The drop-in replacement for `torchcrf.CRF`."""
 
+import importlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,11 +19,20 @@ from cuseq.torch._crf_operations import crf, crf_marginals, realigned, viterbi, 
 from cuseq.torch._crf_spans import flat_spans, with_padded_positions
 from cuseq.torch._fallback import fallback_reason, log_fallback
 from cuseq.torch._forms import Jagged, Masked, Padded, check_tensor
+from cuseq.torch._internals import mark_static, untraced_shape
 from cuseq.torch._operations import needs_gradients
-from cuseq.torch._tracing import untraced_shape
+from cuseq.torch._tracing import uncompiled
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
-_uncompiled: Any = torch.compiler.disable
+
+
+def _of_the_original(name: str) -> Callable[..., Any]:
+    def method(self: "CRF", *arguments: Any, **named: Any) -> Any:
+        if self._constraints is not None:
+            raise NotImplementedError(f"pytorch-crf's {name} would ignore the constraints")
+        return getattr(importlib.import_module("torchcrf").CRF, name)(self, *arguments, **named)
+
+    return method
 
 
 class CRF(nn.Module):
@@ -57,6 +67,13 @@ class CRF(nn.Module):
         >>> crf.decode(emissions)
         [[0, 1, 2]]
     """
+
+    _constraints: Tensor | None = None  # a converted module has no attribute of this name
+    # A method of the original that was bound before the module was converted still calls these.
+    _validate = _of_the_original("_validate")
+    _compute_score = _of_the_original("_compute_score")
+    _compute_normalizer = _of_the_original("_compute_normalizer")
+    _viterbi_decode = _of_the_original("_viterbi_decode")
 
     def __init__(self, num_tags: int, batch_first: bool = False, *, constraints: Sequence[Any] | None = None) -> None:
         if num_tags <= 0:
@@ -94,7 +111,7 @@ class CRF(nn.Module):
         """Keep a copy on the parameters' device, so that a call need not upload one."""
         if self._constraints is not None:
             self._placed = self._constraints.to(self.transitions.device)
-            torch._dynamo.mark_static(self._placed)  # as the parameters' shapes are
+            mark_static(self._placed)  # as the parameters' shapes are
 
     def extra_repr(self) -> str:
         """Return the text that `repr` shows in parentheses.
@@ -208,7 +225,7 @@ class CRF(nn.Module):
         if is_fallback and not emissions.is_nested:
             return Grid(emissions, mask, chain, self.batch_first).marginals()
         if torch.compiler.is_dynamo_compiling() and needs_gradients(emissions, *chain):
-            return _uncompiled(self.marginals)(emissions, mask)
+            return uncompiled(self.marginals)(emissions, mask)
         form = self._form(emissions, mask)
         rows = _as_floats(form.flatten(emissions), chain)
         marginals = (flat_marginals if is_fallback else crf_marginals)(rows, form.offsets, *chain)
@@ -272,7 +289,7 @@ class CRF(nn.Module):
             [[1], [3], ['PER']]
         """
         if torch.compiler.is_dynamo_compiling():
-            return _uncompiled(self.spans)(emissions, tag_names, mask, scheme=scheme)
+            return uncompiled(self.spans)(emissions, tag_names, mask, scheme=scheme)
         if isinstance(mask, Tensor):
             mask = mask.detach().cpu()
         form, rows, chain = self._for_kernels("spans", emissions, mask)

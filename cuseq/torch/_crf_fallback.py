@@ -8,7 +8,8 @@ from torch import Tensor
 
 from cuseq.torch import _crf_plain as plain
 from cuseq.torch._crf_masks import kept_rows
-from cuseq.torch._tracing import is_listable, is_readable, listed, unwrapped
+from cuseq.torch._internals import outside_func_transforms, unwrapped
+from cuseq.torch._tracing import is_listable, is_readable, listed
 
 
 class Grid:
@@ -94,7 +95,7 @@ def _kept_first(paths: Tensor, kept: Tensor) -> Tensor:
 
 def _check_mask(mask: Tensor) -> None:
     if is_readable(mask):
-        with torch._C._DisableFuncTorch():
+        with outside_func_transforms():
             kept_rows(unwrapped(mask).detach().cpu().T)
 
 

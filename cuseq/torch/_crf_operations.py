@@ -143,4 +143,4 @@ def realigned(tags: Tensor, offsets: Tensor, emissions_offsets: Tensor) -> Tenso
 
 def _checked(emissions: Tensor, offsets: Tensor, *chain: Tensor) -> ChainCall:
     values, transitions, start, end = arrays(emissions, *chain)
-    return ChainCall(values, transitions, start, end, lod_of(offsets, "emissions", values))
+    return ChainCall(values, transitions, start, end, lod_of(offsets, "emissions", len(values)))

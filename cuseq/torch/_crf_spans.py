@@ -17,7 +17,7 @@ def flat_spans(
     """The spans of flat rows, on the host."""
     with as_torch_would(emissions):
         values, transitions, start, end = arrays(emissions, *chain)
-        lod = lod_of(offsets, "emissions", values)
+        lod = lod_of(offsets, "emissions", len(values))
         spans = crf_spans(values, transitions, tag_names, start=start, end=end, scheme=scheme, lengths=lod)
         return spans.to_device("cpu")
 

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from cuseq.torch._ctc_arguments import Operands, checked
 from cuseq.torch._dtypes import accumulator
-from cuseq.torch._tracing import is_readable, unwrapped
+from cuseq.torch._internals import outside_func_transforms, unwrapped
+from cuseq.torch._tracing import is_readable
 
 _UNLIKELY = -1e30  # replaces -inf, where PyTorch's gradient is NaN
 
@@ -41,5 +42,5 @@ def _check_values(operands: Operands, blank: int) -> None:
     """PyTorch does not check the labels, and would read out of bounds."""
     log_probs, *integers = operands
     if all(map(is_readable, integers)):
-        with torch._C._DisableFuncTorch():
+        with outside_func_transforms():
             checked(Operands(log_probs, *map(unwrapped, integers)), blank)

@@ -6,14 +6,15 @@ import warnings
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
-from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
-from cuseq._device.driver import working_cupy
-from cuseq.torch._tracing import is_exporting, is_tracing
+from cuseq._device import Gpu, device_named
+from cuseq.torch._internals import is_batched_gradient, is_exporting, is_in_dual_level, is_in_func_transform
+from cuseq.torch._tracing import is_captured, is_tracing
 
 EXPORTING = "an exported program must run without cuseq"
+TRANSFORMING = "a torch.func transform is active"
+_OLDEST_ARCHITECTURE = 75
 _logger = logging.getLogger("cuseq")
 
 
@@ -21,24 +22,30 @@ def fallback_reason(*tensors: Tensor | None) -> str | None:
     """Why our kernels do not support a call on these tensors, or None. The first tensor says where the call runs."""
     if is_exporting():
         return EXPORTING
-    if _are_functorch_transforms_active():
-        return "a torch.func transform is active"
     if is_tracing():
         return "a traced program must run without cuseq"
-    if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
+    if is_in_func_transform():
+        return TRANSFORMING
+    if is_in_dual_level() and any(map(_has_tangent, tensors)):
         return "the kernels have no forward-mode derivatives"
     first = tensors[0] if tensors else None
-    if first is None or first.is_cpu:
+    return None if first is None else device_fallback_reason(first)
+
+
+def device_fallback_reason(tensor: Tensor) -> str | None:
+    """Why our kernels cannot run on its device now, or None."""
+    if tensor.is_cpu or tensor.is_meta:
         return None
-    if first.is_cuda:
-        return _lack_of_cupy()
-    kind = first.device.type
-    return None if kind in ("cpu", "meta") else f"there are no kernels for {kind}"
+    if not tensor.is_cuda:
+        return f"there are no kernels for {tensor.device.type}"
+    if is_captured(tensor):
+        return "a CUDA graph is being captured"
+    return _constant_lack_of_support(tensor.get_device())
 
 
 def falls_back(operation: str, first: Tensor, *others: Tensor | None) -> bool:
     """Whether to fall back, which is logged. Backward passes call these operations too, perhaps with batched input."""
-    is_batched = not torch.compiler.is_dynamo_compiling() and is_legacy_batchedtensor(first)
+    is_batched = not torch.compiler.is_dynamo_compiling() and is_batched_gradient(first)
     reason = "the gradients are batched" if is_batched else fallback_reason(first, *others)
     if reason:
         log_fallback(operation, reason, first)
@@ -49,20 +56,20 @@ def backward_fallback_reason(*gradients: Tensor | None) -> str | None:
     """Why our kernels do not support the backward pass that is running, and was given these; or None."""
     if torch.is_grad_enabled():
         return "the kernels have no second derivatives"
-    if _are_functorch_transforms_active():
-        return "a torch.func transform is active"
-    if forward_ad._current_level >= 0 and any(map(_has_tangent, gradients)):
+    if is_in_func_transform():
+        return TRANSFORMING
+    if is_in_dual_level() and any(map(_has_tangent, gradients)):
         return "the kernels have no forward-mode derivatives"
     if not torch.compiler.is_dynamo_compiling():
         for gradient in gradients:
-            if gradient is not None and is_legacy_batchedtensor(gradient):
+            if gradient is not None and is_batched_gradient(gradient):
                 return "the gradients are batched"
     return None
 
 
 def is_transforming() -> bool:
     """Whether operations may need batching rules or forward-mode derivatives."""
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return is_in_func_transform() or is_in_dual_level()
 
 
 def log_fallback(operation: str, reason: str, tensor: Tensor) -> None:
@@ -80,16 +87,25 @@ def _has_tangent(tensor: Tensor | None) -> bool:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _lack_of_cupy() -> str | None:
-    return _looked_for_cupy()
+def _constant_lack_of_support(index: int) -> str | None:
+    return _lack_of_support(index)
 
 
 @functools.cache
-def _looked_for_cupy() -> str | None:
-    """The other reasons are the caller's choice, but this one is a fault of the installation, so it warns."""
+def _lack_of_support(index: int) -> str | None:
+    """The other reasons are the caller's choice, but this one lies in the machine, so it warns."""
     try:
-        working_cupy()
-    except RuntimeError as error:
-        warnings.warn(f"cuseq {error}; PyTorch's own operations run instead", RuntimeWarning, stacklevel=1)
-        return str(error)
+        _check_support(index)
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).removeprefix("cuseq ")
+        warnings.warn(f"cuseq {reason}; PyTorch's own operations run instead", RuntimeWarning, stacklevel=1)
+        return reason
     return None
+
+
+def _check_support(index: int) -> None:
+    if torch.version.hip:
+        raise RuntimeError("has no kernels for ROCm")
+    gpu = device_named(f"cuda:{index}")
+    if isinstance(gpu, Gpu) and gpu.limits.architecture < _OLDEST_ARCHITECTURE:
+        raise RuntimeError(f"needs sm_{_OLDEST_ARCHITECTURE} or later, but {gpu.name} is sm_{gpu.limits.architecture}")

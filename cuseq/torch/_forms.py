@@ -14,13 +14,18 @@ from torch.nn.utils.rnn import PackedSequence
 
 from cuseq._layout.integers import offsets_of
 from cuseq._layout.plan import longer_than_each
-from cuseq.torch._errors import MismatchError, NotATensorError
+from cuseq.torch._internals import assume, is_ragged_in_dimension_1, known_length_range
 from cuseq.torch._operations import operation
 
 
 def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
-        raise NotATensorError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
+        raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
+
+
+def check_jagged(name: str, nested: Tensor) -> None:
+    if nested.layout != torch.jagged or not is_ragged_in_dimension_1(nested):
+        raise ValueError(f"{name} must have layout=torch.jagged, and be ragged in dimension 1")
 
 
 class Flat:
@@ -89,8 +94,7 @@ class Jagged:
     """A nested tensor, whose sequences may have gaps between them. Offsets on a GPU cost one synchronisation."""
 
     def __init__(self, name: str, like: Any) -> None:
-        if like.layout != torch.jagged or like._ragged_idx != 1:
-            raise ValueError(f"{name} must have layout=torch.jagged, and be ragged in dimension 1")
+        check_jagged(name, like)
         self._like, self._indices = like, None
         if like.lengths() is None:
             self.offsets = like.offsets().cpu()
@@ -109,7 +113,7 @@ class Jagged:
         if self._indices is not None:
             rows = _spread(rows, self._indices, like.values().shape[0], 0)
         # Torch adds two nested tensors only if they share the very same offsets, and pads to the longest it knows of.
-        shortest, longest = like._maybe_min_seqlen, like._maybe_max_seqlen
+        shortest, longest = known_length_range(like)
         return torch.nested.nested_tensor_from_jagged(rows, like.offsets(), like.lengths(), 1, shortest, longest)
 
 
@@ -154,7 +158,7 @@ def unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> 
     step_offsets = offsets_of(sizes)
     rises = np.count_nonzero(sizes[1:] > sizes[:-1])
     if not len(sizes) or (sizes[0], step_offsets[-1]) != (count, rows) or rises or sizes[-1] < 0:
-        raise MismatchError(
+        raise RuntimeError(
             f"batch_sizes must start at the {count} sequences, never rise, and add up to the {rows} rows"
         )
     offsets = offsets_of(longer_than_each(sizes))
@@ -173,7 +177,7 @@ def cumulative_offsets(lengths: Tensor) -> Tensor:
 def last_size(numbers: Tensor) -> int:
     """The last entry of a CPU tensor, as a size that the compiler does not specialise on."""
     size: Any = numbers[-1].item()
-    torch._check(size >= 0)  # type: ignore[no-untyped-call]
+    assume(size >= 0)
     return size
 
 

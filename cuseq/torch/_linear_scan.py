@@ -11,9 +11,10 @@ from cuseq._ops.linear_scan.shapes import check_decay, check_initial
 from cuseq.torch._dtypes import FLOATS, accumulator
 from cuseq.torch._errors import MismatchError, NotATensorError, NotFloatError
 from cuseq.torch._forms import Jagged, check_tensor
+from cuseq.torch._internals import assert_in_graph, untraced_shape
 from cuseq.torch._linear_scan_operations import scan
 from cuseq.torch._segment_arguments import Form, read
-from cuseq.torch._tracing import as_fx_node, is_readable, untraced_shape
+from cuseq.torch._tracing import as_fx_node, is_readable
 
 
 def linear_scan(
@@ -98,4 +99,4 @@ def _check_same_lengths(of_decay: Tensor, of_x: Tensor) -> None:
     if is_readable(of_decay) and is_readable(of_x):
         check_same_offsets("decay", LoD(of_decay.tolist()), "x", LoD(of_x.tolist()))
     else:
-        torch._assert_async((of_decay == of_x).all(), "decay and x have different offsets")
+        assert_in_graph((of_decay == of_x).all(), "decay and x have different offsets")

@@ -91,7 +91,7 @@ def linear_scan(x: Tensor, decay: Tensor, initial: Tensor | None, offsets: Tenso
     """`decay` broadcasts to the flat `x`, and has rows if it has as many axes."""
     with as_torch_would(x):
         rows, decays, initial_states = arrays(x, decay, initial)
-        lod = lod_of(offsets, "x", rows)
+        lod = lod_of(offsets, "x", len(rows))
         with device_of(rows) as device:
             states = scan_rows(device, rows, lod, decays, initial_states, reverse)
         return results(states)[0]

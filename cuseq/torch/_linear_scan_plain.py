@@ -6,8 +6,9 @@ from torch import Tensor
 
 from cuseq._layout.lod import LoD
 from cuseq.torch._dtypes import accumulator
+from cuseq.torch._internals import untraced_shape
 from cuseq.torch._plain_loop import sweep
-from cuseq.torch._tracing import is_readable, listed, untraced_shape
+from cuseq.torch._tracing import is_readable, listed
 
 
 def scan(x: Tensor, decay: Tensor, initial: Tensor | None, offsets: Tensor, reverse: bool) -> Tensor:

@@ -2,19 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._dynamo.eval_frame import get_eval_frame_callback
-from torch.autograd import forward_ad
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from cuseq._device import Array
 from cuseq._device.tensors import from_tensor, result_tensor
 from cuseq._layout.lod import LoD, check_rows
+from cuseq.torch._internals import bare_apply, is_in_dual_level
+from cuseq.torch._tracing import is_watched
 
 _PLAIN = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, str, torch.device})
 _FEW_OFFSETS = 33  # up to this many, a `LoD` is cached by their values
@@ -41,10 +40,10 @@ def operation(
             differentiable = _autograd_function(function, save, gradients)
 
         def call(*arguments: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling() or _is_watched(arguments):
+            if is_watched() or arguments[0].is_meta or not _PLAIN.issuperset(map(type, arguments)):
                 return registered(*arguments)
             # Forward-mode derivatives ignore `no_grad`, and must be refused rather than dropped.
-            if not torch.is_grad_enabled() and forward_ad._current_level < 0:
+            if not torch.is_grad_enabled() and not is_in_dual_level():
                 return function(*arguments)
             if differentiable:
                 return differentiable(*arguments)
@@ -55,19 +54,6 @@ def operation(
         return call
 
     return register
-
-
-def _is_watched(arguments: tuple[Any, ...]) -> bool:
-    """Whether a tracer, a transform, a mode or a kind of tensor needs to see the operation."""
-    return bool(
-        is_in_torch_dispatch_mode()
-        or torch.compiler._is_compiling_flag
-        or get_eval_frame_callback()  # after a graph break, Dynamo would step into the function
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or arguments[0].is_meta
-        or not _PLAIN.issuperset(map(type, arguments))
-    )
 
 
 def _autograd_function(function: Callable[..., Any], save: Callable[..., None], gradients: Callable[..., Any]) -> Any:
@@ -83,9 +69,7 @@ def _autograd_function(function: Callable[..., Any], save: Callable[..., None], 
 
     backward = backward_of_list if returns_list else gradients
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    subclass = type(function.__name__, (torch.autograd.Function,), methods)
-    # `Function.apply` adds only what transforms need, and those see the registered operation.
-    return cast(Any, super(torch.autograd.Function, subclass)).apply
+    return bare_apply(type(function.__name__, (torch.autograd.Function,), methods))
 
 
 def needs_gradients(*tensors: Tensor | None) -> bool:
@@ -93,9 +77,9 @@ def needs_gradients(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
-def lod_of(offsets: Tensor, name: str, rows: Array) -> LoD:
+def lod_of(offsets: Tensor, name: str, rows: int) -> LoD:
     lod = _lod_of_few(*offsets.tolist()) if offsets.shape[0] <= _FEW_OFFSETS else _lod_of_many(offsets)
-    check_rows(name, len(rows), lod)
+    check_rows(name, rows, lod)
     return lod
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cuseq.torch._autocast import without_autocast
+
 
 def plain_gradients(
     function: Callable[..., Sequence[Tensor]],
@@ -17,7 +19,7 @@ def plain_gradients(
     """The gradient of each input that needs one, or None. Entries of `d_outputs` beyond the function's are ignored."""
     builds_graph = torch.is_grad_enabled()
     # The inputs have the dtypes of the forward pass, whatever autocast says now.
-    with torch.enable_grad(), torch._C._DisableAutocast():
+    with torch.enable_grad(), without_autocast(inputs[0]):
         # A view of its own keeps each gradient apart, where inputs are tied or made from one another.
         aliases = [given.view_as(given) if isinstance(given, Tensor) else given for given in inputs]
         pairs = zip(function(*aliases), d_outputs, strict=False)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops.scan import scan, scan_op
 
-from cuseq.torch._tracing import is_exporting, is_tracing
+from cuseq.torch._internals import is_exporting, scan, scan_op
+from cuseq.torch._tracing import is_tracing
 
 # (what is carried, a step's rows, their positions, a tensor that all steps share)
 # -> (what is carried next, the step's output)
@@ -17,7 +17,7 @@ Step = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 def sweep(step: Step, carried: Tensor, rows: Tensor, positions: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
     """What is carried after the last step, and the stacked outputs. There must be a step."""
-    if is_exporting():
+    if is_exporting() and scan and scan_op:
         return _scanned(step, carried, rows, positions, shared)
     if is_tracing():
         return _scripted(step)(carried, rows, positions, shared)

@@ -9,8 +9,9 @@ from cuseq._layout.lod import LoD, check_rows, lod_of_lengths
 from cuseq.torch._dtypes import holds_integers
 from cuseq.torch._fallback import fallback_reason
 from cuseq.torch._forms import Flat, Jagged, check_tensor, cumulative_offsets
+from cuseq.torch._internals import outside_func_transforms, untraced_shape, unwrapped
 from cuseq.torch._operations import offsets_tensor, operation
-from cuseq.torch._tracing import is_readable, untraced_shape, unwrapped
+from cuseq.torch._tracing import is_readable
 
 Form = Flat | Jagged
 
@@ -80,5 +81,5 @@ def _outside_the_graph(lengths: Any) -> Tensor:
 
 
 def _numbers(tensor: Tensor) -> Any:
-    with torch._C._DisableFuncTorch():
+    with outside_func_transforms():
         return unwrapped(tensor).numpy(force=True)

@@ -96,7 +96,7 @@ def _reduce_gradients(ctx: Any, d_result: Tensor) -> tuple[Tensor, None, None]:
 def segment_reduce(values: Tensor, offsets: Tensor, reduction: str) -> Tensor:
     with as_torch_would(values):
         (rows,) = arrays(values)
-        return results(segment.reduce(rows, lod_of(offsets, "values", rows), reduction))[0]
+        return results(segment.reduce(rows, lod_of(offsets, "values", len(rows)), reduction))[0]
 
 
 def _fake_extreme(values: Tensor, offsets: Tensor, reduction: str) -> tuple[Tensor, Tensor]:
@@ -122,7 +122,7 @@ def segment_extreme(values: Tensor, offsets: Tensor, reduction: str) -> tuple[Te
     """The "min" or "max" of floats, and its position, so that the backward pass needs no values."""
     with as_torch_would(values):
         (rows,) = arrays(values)
-        extremes, positions = results(*pooling.extremes(rows, lod_of(offsets, "values", rows), reduction))
+        extremes, positions = results(*pooling.extremes(rows, lod_of(offsets, "values", len(rows)), reduction))
     return extremes, positions
 
 
@@ -141,7 +141,7 @@ def _softmax_gradients(ctx: Any, d_weights: Tensor) -> tuple[Tensor, None]:
 def segment_softmax(values: Tensor, offsets: Tensor) -> Tensor:
     with as_torch_would(values):
         (rows,) = arrays(values)
-        return results(segment.softmax(rows, lod_of(offsets, "values", rows), "softmax"))[0]
+        return results(segment.softmax(rows, lod_of(offsets, "values", len(rows)), "softmax"))[0]
 
 
 def _fake_rows(given: Tensor, *others: Any) -> Tensor:
@@ -180,4 +180,4 @@ def _lod_for(offsets: Tensor, rows: int, given: int, needed: int) -> LoD:
     """The kernels trust these sizes, and a caller may have changed a jagged tensor's offsets in place."""
     if given != needed:
         raise ValueError(f"expected {needed} rows for these offsets, but got {given}")
-    return lod_of(offsets, "values", range(rows))
+    return lod_of(offsets, "values", rows)

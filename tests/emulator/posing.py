@@ -35,6 +35,7 @@ def pose_tensors(patch, index):
     patch.setattr(torch._C, "_from_dlpack", lambda capsule: _from_capsule(_moved(capsule, _CPU, 0)))
     patch.setattr(torch.cuda, "device", cupy.cuda.Device)
     patch.setattr(torch.cuda, "current_stream", lambda device=None: stream)
+    patch.setattr(torch.cuda, "is_current_stream_capturing", stream.is_capturing)
     return stream
 
 
@@ -45,6 +46,9 @@ class _Stream:
     @property
     def cuda_stream(self):
         return self.stream.ptr
+
+    def is_capturing(self):
+        return bool(self.stream.ptr) and self.stream.is_capturing()
 
     def __cuda_stream__(self):
         return 0, self.stream.ptr

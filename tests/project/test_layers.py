@@ -23,7 +23,7 @@ LAYERS = [
     ["_views"],
     ["_device"],
 ]
-DEPTH = {name: depth for depth, names in enumerate([*LAYERS, ["_version"]]) for name in names}
+DEPTH = {name: depth for depth, names in enumerate([*LAYERS, ["_migrations", "_version"]]) for name in names}
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
 

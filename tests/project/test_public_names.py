@@ -1,4 +1,4 @@
-"""Programs written against a release keep working: a line of public_names.txt may grow, but never change or go."""
+"""The public names change only on purpose: with their line of public_names.txt, and an entry in the changelog."""
 
 import importlib
 import pathlib

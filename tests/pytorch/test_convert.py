@@ -1,14 +1,11 @@
 """`cuseq.torch.convert`."""
 
-import collections
 import copy
-import functools
+import logging
 import pickle
 import subprocess
 import sys
-import types
 import warnings
-import weakref
 
 import pytest
 import torch
@@ -17,7 +14,8 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
 from cuseq.torch import CRF, GRU, LSTM, convert
-from tests.pytorch.common import assert_close, packed, sequences
+from tests.pytorch.common import assert_close, packed, sequences, with_gradients
+from tests.pytorch.recurrent import called
 
 pytestmark = pytest.mark.filterwarnings("error:cuseq.torch.convert", "ignore:.*weight_norm:FutureWarning")
 
@@ -47,7 +45,7 @@ def kinds(tagger):
     return [*map(type, tagger.layers), type(tagger.head.crf)]
 
 
-def test_swaps_in_place_and_keeps_the_very_parameters():
+def test_converts_in_place_and_keeps_the_very_parameters():
     model = Tagger()
     before, printed, random_state = list(model.named_parameters()), repr(model), torch.get_rng_state()
     assert convert(model) is model
@@ -82,20 +80,18 @@ def test_checkpoints_load_both_ways_and_the_model_pickles():
 
 
 @pytest.mark.parametrize(
-    ("kind", "stand_in", "options"),
+    ("kind", "ours", "options"),
     [
         (nn.GRU, GRU, {"batch_first": True, "bidirectional": True}),
         (nn.LSTM, LSTM, {"num_layers": 2, "bias": False}),
         (nn.LSTM, LSTM, {"num_layers": 2, "proj_size": 2, "batch_first": True}),
     ],
 )
-def test_the_root_gives_its_stand_in_and_still_works(where, kind, stand_in, options):
-    original, x = kind(3, 4, **options).to(where, torch.float64), torch.randn(2, 5, 3).to(where, torch.float64)
-    converted = convert(original)
-    assert type(converted) is stand_in
-    assert_close(converted(x), original(x))
-    converted.register_forward_hook(lambda *_: "hooked")
-    assert original(x) != "hooked"
+def test_the_root_is_converted_in_place(where, kind, ours, options):
+    module, x = kind(3, 4, **options).to(where, torch.float64), torch.randn(2, 5, 3).to(where, torch.float64)
+    expected = module(x)
+    assert convert(module) is module and type(module) is ours
+    assert_close(module(x), expected)
 
 
 def test_each_module_keeps_its_mode():
@@ -145,140 +141,187 @@ def test_a_model_on_the_meta_device_is_loaded_later():
 
 
 def test_other_modules_and_a_second_call_change_nothing():
-    model = convert(nn.ModuleList([Tagger(), nn.RNN(2, 2), nn.LSTMCell(2, 2), None]))
-    before = list(model.modules())
-    assert list(convert(model).modules()) == before
-    assert (type(model[1]), type(model[2])) == (nn.RNN, nn.LSTMCell)
+    model = convert(nn.ModuleList([Tagger(), nn.Linear(2, 2), OurSubclass(2, 2), None]))
+    before = list(map(type, model.modules()))
+    assert list(map(type, convert(model).modules())) == before
 
 
 class Subclass(nn.LSTM):
     pass
 
 
+class OurSubclass(LSTM):
+    pass
+
+
 def drop_weight(lstm):
     """As AWD-LSTM does."""
+
+    def draw(lstm, _):
+        lstm.weight_hh_l0 = nn.functional.dropout(lstm.raw)
+
     lstm.raw = lstm._parameters.pop("weight_hh_l0")
-    lstm.weight_hh_l0 = nn.functional.dropout(lstm.raw.detach())
+    lstm.register_forward_pre_hook(draw)
 
 
-def ignore(*_):
-    return None
+def doubled_input(_, given):
+    return 2 * given[0], *given[1:]
 
 
 CHANGES = {
-    "subclass": (lambda lstm: setattr(lstm, "__class__", Subclass), "subclass, Subclass"),
-    "forward hook": (lambda lstm: lstm.register_forward_hook(ignore), "hooks"),
-    "forward pre-hook": (lambda lstm: lstm.register_forward_pre_hook(ignore), "hooks"),
-    "backward hook": (lambda lstm: lstm.register_full_backward_hook(ignore), "hooks"),
-    "state dict hook": (lambda lstm: lstm.register_state_dict_post_hook(ignore), "hooks"),
-    "loading hook": (lambda lstm: lstm.register_load_state_dict_pre_hook(ignore), "hooks"),
-    "parametrised": (lambda lstm: parametrize.register_parametrization(lstm, "bias_hh_l0", nn.Tanh()), "parametrised"),
-    "weight norm": (lambda lstm: parametrizations.weight_norm(lstm, "weight_hh_l0"), "parametrised"),
-    "old weight norm": (lambda lstm: nn.utils.weight_norm(lstm, "weight_hh_l0"), "hooks"),
-    "pruned": (lambda lstm: prune.l1_unstructured(lstm, "weight_hh_l0", 0.5), "pruned"),
-    "dropped weight": (drop_weight, "weight_hh_l0 is no longer a parameter"),
-    "patched": (lambda lstm: setattr(lstm, "forward", ignore), "forward is patched"),
-    "flat weights": (lambda lstm: lstm._flat_weights.__setitem__(1, 2 * lstm.weight_hh_l0), "_flat_weights"),
-    "compiled": (lambda lstm: lstm.compile(backend="eager"), "compiled"),
-    "to be quantised": (lambda lstm: setattr(lstm, "qconfig", object()), "quantisation"),
-    "resized": (lambda lstm: setattr(lstm, "bias_hh_l0", nn.Parameter(torch.ones(2))), r"bias_hh_l0 has shape \(2,\)"),
+    "forward hook": lambda lstm: lstm.register_forward_hook(lambda _, given, found: (2 * found[0], found[1])),
+    "forward pre-hook": lambda lstm: lstm.register_forward_pre_hook(doubled_input),
+    "backward hook": lambda lstm: lstm.register_full_backward_hook(lambda _, found, given: (2 * found[0], None)),
+    "parametrised": lambda lstm: parametrize.register_parametrization(lstm, "bias_hh_l0", nn.Tanh()),
+    "weight norm": lambda lstm: parametrizations.weight_norm(lstm, "weight_hh_l0"),
+    "spectral norm": lambda lstm: parametrizations.spectral_norm(lstm, "weight_hh_l0"),
+    "old weight norm": lambda lstm: nn.utils.weight_norm(lstm, "weight_hh_l0"),
+    "pruned": lambda lstm: prune.l1_unstructured(lstm, "weight_hh_l0", 0.5),
+    "dropped weight": drop_weight,
+    "compiled": lambda lstm: lstm.compile(backend="eager"),
 }
 
 
-@pytest.mark.parametrize(("change", "reason"), CHANGES.values(), ids=CHANGES)
-def test_a_changed_module_is_left_alone_and_named(change, reason):
-    model = Tagger()
-    lstm = model.layers[1]
-    change(lstm)
-    with pytest.warns(UserWarning, match=rf"layers\.1 \(LSTM\): .*{reason}"):
-        convert(model)
-    assert model.layers[1] is lstm
-    assert kinds(model)[::2] == [GRU, CRF]
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_changed_module_is_converted_and_trains_alike(change, caplog):
+    found = []
+    for prepare in (convert, lambda lstm: lstm):
+        torch.manual_seed(0)
+        lstm, x = nn.LSTM(3, 4).double(), torch.randn(5, 2, 3).double().requires_grad_()
+        change(lstm)
+        optimiser = torch.optim.SGD(prepare(lstm).parameters(), lr=0.1)
+        with caplog.at_level(logging.DEBUG, "cuseq"):
+            for _ in range(2):
+                lstm(x, None)[0].sin().sum().backward()
+                optimiser.step()
+        found.append([x.grad, lstm.state_dict()])
+    assert_close(*found)
+    assert len([record for record in caplog.records if getattr(record, "kernel", "pytorch") != "pytorch"]) == 4
 
 
-def test_a_module_is_swapped_once_its_changes_are_removed():
-    lstm, x = nn.LSTM(3, 4).double(), torch.randn(5, 2, 3).double()
-    lstm.register_forward_hook(ignore, with_kwargs=True).remove()
-    prune.remove(prune.l1_unstructured(lstm, "weight_ih_l0", 0.5), "weight_ih_l0")
-    nn.utils.remove_weight_norm(nn.utils.weight_norm(lstm, "weight_hh_l0"), "weight_hh_l0")
-    parametrize.remove_parametrizations(
-        parametrize.register_parametrization(lstm, "bias_hh_l0", nn.Tanh()), "bias_hh_l0"
-    )
-    converted = convert(lstm)
-    assert type(converted) is LSTM
-    assert_close(converted(x), lstm(x))
+def test_a_parametrised_module_is_converted_without_its_copies_and_stays_so():
+    lstm, x = parametrizations.weight_norm(nn.LSTM(3, 4).double(), "weight_hh_l0"), torch.randn(5, 2, 3).double()
+    lstm._flat_weights = [weight.detach() for weight in lstm._flat_weights]  # or PyTorch cannot copy it
+    original = copy.deepcopy(lstm)
+    assert isinstance(convert(lstm), LSTM) and not isinstance(original, LSTM)
+    assert_close(*(with_gradients(called(each, x), each.parameters()) for each in (convert(lstm), original)))
+    assert type(parametrize.remove_parametrizations(lstm, "weight_hh_l0")) is LSTM
+    assert_close(lstm(x), original(x))
 
 
-HOLDS = {
-    "list": lambda crf: [crf],
-    "nested": lambda crf: {"a": (crf,)},
-    "deque": lambda crf: collections.deque([crf]),
-    "method": lambda crf: crf.decode,
-    "partial": functools.partial,
-    "partial's argument": lambda crf: functools.partial(ignore, module=crf),
-    "closure": lambda crf: lambda x: crf.decode(x),
-    "default": lambda crf: lambda x, module=crf: module.decode(x),
-    "object": lambda crf: types.SimpleNamespace(decoder=crf),
+def test_whatever_held_a_module_keeps_working():
+    model, emissions, tags = Tagger(), torch.randn(2, 4, 5), torch.randint(5, (2, 4))
+    model.others = [model.head.crf, model.layers[0]]
+    decode, forward, gru = model.head.crf.decode, model.head.crf.forward, model.layers[0].forward
+    expected = decode(emissions), forward(emissions, tags), gru(emissions[..., :3])
+    assert list(map(type, convert(model).others)) == [CRF, GRU]
+    assert_close((decode(emissions), forward(emissions, tags), gru(emissions[..., :3])), expected, atol=0)
+
+
+def test_a_crf_keeps_its_hooks_and_parametrisations():
+    given, found = (torch.randn(4, 2, 3).double(), torch.randint(3, (4, 2))), []
+    for prepare in (lambda crf: crf, convert):
+        torch.manual_seed(0)
+        crf = parametrize.register_parametrization(torchcrf.CRF(3).double(), "transitions", nn.Tanh())
+        crf.register_forward_pre_hook(doubled_input)
+        found.append(with_gradients([prepare(crf)(*given)], crf.parameters()))
+    assert isinstance(crf, CRF)
+    assert_close(*found)
+
+
+def test_the_originals_private_methods_refuse_constraints():
+    crf = CRF(1, constraints=[torch.zeros(1, 1), torch.zeros(1), torch.zeros(1)])
+    with pytest.raises(NotImplementedError, match="would ignore the constraints"):
+        crf._compute_normalizer(torch.zeros(2, 2, 1), torch.ones(2, 2, dtype=torch.bool))
+
+
+def with_attribute(module, name, value):
+    setattr(module, name, value)
+    return module
+
+
+def quantised(module):
+    return torch.ao.quantization.quantize_dynamic(nn.Sequential(module))[0]
+
+
+LEFT = {
+    "RNN": (lambda: nn.RNN(2, 2), r"\(RNN\): there are kernels only for"),
+    "RNNCell": (lambda: nn.RNNCell(2, 2), r"\(RNNCell\): a cell"),
+    "GRUCell": (lambda: nn.GRUCell(2, 2), r"\(GRUCell\): a cell"),
+    "LSTMCell": (lambda: nn.LSTMCell(2, 2), r"\(LSTMCell\): a cell"),
+    "subclass": (lambda: Subclass(2, 2), r"\(Subclass\): it is of a subclass; derive that from cuseq.torch.LSTM"),
+    "traced": (lambda: torch.jit.trace(nn.GRU(2, 2), torch.ones(1, 1, 2)), r"\(GRU\): it is TorchScript"),
+    "scripted": (lambda: torch.jit.script(nn.LSTMCell(2, 2)), r"\(LSTMCell\): it is TorchScript"),
+    "quantised": (lambda: quantised(nn.LSTM(2, 2)), r"\(LSTM\): it is quantised"),
+    "quantised cell": (lambda: quantised(nn.GRUCell(2, 2)), r"\(GRUCell\): it is quantised"),
+    "to be quantised": (lambda: with_attribute(nn.GRU(2, 2), "qconfig", object()), r"\(GRU\): .*quantisation"),
+    "patched": (lambda: with_attribute(nn.GRU(2, 2), "forward", print), r"\(GRU\): its own forward"),
+    "hiding": (lambda: with_attribute(torchcrf.CRF(2), "spans", nn.Identity()), r"\(CRF\): its own spans"),
 }
 
 
-def test_what_holds_only_the_parent_or_nothing_is_no_obstacle():
-    model = Tagger()
-    model.looked_up = lambda x: model.head.crf.decode(x)
-    model.others = [torch, nn.LSTM, weakref.proxy(model), weakref.proxy(nn.Identity())]
-    assert kinds(convert(model)) == [GRU, LSTM, CRF]
-
-
-def test_a_module_is_swapped_after_a_functional_call():
-    lstm = nn.LSTM(3, 4)
-    torch.func.functional_call(lstm, {"weight_hh_l0": torch.ones(16, 4)}, torch.ones(2, 3))
-    assert type(convert(lstm)) is LSTM
-
-
-@pytest.mark.parametrize("hold", HOLDS.values(), ids=HOLDS)
-def test_a_module_that_is_also_held_out_of_reach_is_left_alone(hold):
-    model = Tagger()
-    model.shortcut = hold(model.head.crf)
-    with pytest.warns(UserWarning, match=r"head\.crf \(CRF\): shortcut would go on holding the original"):
-        convert(model)
-    assert kinds(model) == [GRU, LSTM, torchcrf.CRF]
-
-
-def test_a_module_that_is_only_held_out_of_reach_is_named():
-    model = nn.Module()
-    model.layers = [nn.GRU(2, 2)]
-    with pytest.warns(UserWarning, match=r"layers \(GRU\): it is not registered"):
-        convert(model)
-    assert type(model.layers[0]) is nn.GRU
-
-
-def test_a_scripted_module_is_named():
+@pytest.mark.parametrize(("make", "line"), LEFT.values(), ids=LEFT)
+def test_every_other_recurrent_module_is_left_alone_and_named(make, line):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = nn.ModuleDict({"traced": torch.jit.trace(nn.GRU(2, 2), torch.ones(1, 1, 2))})
-    with pytest.warns(UserWarning, match=r"traced \(GRU\): it is TorchScript"):
+        model = with_attribute(Tagger(), "other", make())
+    kind = type(model.other)
+    with pytest.warns(UserWarning, match=rf"alone:\n  other {line}[^\n]*$"):
         convert(model)
+    assert type(model.other) is kind and kinds(model) == [GRU, LSTM, CRF]
 
 
 def test_one_warning_points_at_the_caller_and_names_every_module():
     with torch.device("meta"):
-        model = nn.Sequential(Subclass(2, 2), torchcrf.CRF(70000))
+        model = nn.Sequential(nn.RNN(2, 2), torchcrf.CRF(70000))
     with pytest.warns(UserWarning) as caught:
         convert(model)
     (warning,) = caught
     assert warning.filename == __file__
     assert str(warning.message).splitlines()[1:] == [
-        "  0 (LSTM): it is of a subclass, Subclass",
+        "  0 (RNN): there are kernels only for nn.GRU and nn.LSTM",
         "  1 (CRF): num_tags is 70000, but the limit is 65536",
     ]
 
 
 def test_a_warning_that_is_an_error_leaves_the_model_whole():
-    model = Tagger()
-    model.head.crf.register_forward_hook(ignore)
+    model = with_attribute(Tagger(), "other", nn.RNN(2, 2))
     with pytest.raises(UserWarning):
         convert(model)
     assert kinds(model) == [nn.GRU, nn.LSTM, torchcrf.CRF]
+
+
+@pytest.mark.slow
+def test_from_pretrained_initialises_a_new_lstm_head(tmp_path):
+    import transformers
+
+    def loaded(kind):
+        class WithHead(transformers.BertPreTrainedModel):
+            def __init__(self, config):
+                super().__init__(config)
+                self.bert, self.head = transformers.BertModel(config), kind(8, 4)
+                self.post_init()
+
+        torch.manual_seed(0)
+        return WithHead.from_pretrained(tmp_path).head
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    transformers.BertModel(transformers.BertConfig(vocab_size=8, **sizes)).save_pretrained(tmp_path)
+    ours, theirs, x = loaded(LSTM), loaded(nn.LSTM), torch.randn(5, 2, 8)
+    assert_close(ours.state_dict(), theirs.state_dict(), atol=0)
+    assert_close(ours(x), theirs(x), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_encodec_gives_its_own_output():
+    import transformers
+
+    sizes = {"num_filters": 4, "hidden_size": 8, "codebook_size": 16, "upsampling_ratios": [4, 2]}
+    model = transformers.EncodecModel(transformers.EncodecConfig(**sizes, target_bandwidths=[24.0])).double().eval()
+    audio = torch.randn(2, 1, 200).double()
+    expected = model.decoder(model.encoder(audio))
+    assert [type(each) for each in convert(model).modules() if isinstance(each, nn.LSTM)] == [LSTM, LSTM]
+    assert_close(model.decoder(model.encoder(audio)), expected)
 
 
 def test_only_a_module_is_taken():

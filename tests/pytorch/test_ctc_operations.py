@@ -119,7 +119,7 @@ def test_labels_are_checked_under_a_transform():
 def test_a_gpu_without_cupy(torch_gpu, monkeypatch, form):
     case = Case("cpu" if torch_gpu.emulator else "cuda")
     expected = with_gradients(loss_and_alignment(*case.arguments(form)), [case.logits])
-    monkeypatch.setattr(_fallback, "_looked_for_cupy", lambda: "needs CuPy")
+    monkeypatch.setattr(_fallback, "_lack_of_support", lambda index: "needs CuPy")
     assert_close(with_gradients(loss_and_alignment(*case.arguments(form)), [case.logits]), expected)
 
 

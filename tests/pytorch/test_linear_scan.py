@@ -215,7 +215,7 @@ def test_each_sample_may_have_its_own_lengths():
 
 
 def test_a_gpu_without_cupy(torch_gpu, monkeypatch):
-    monkeypatch.setattr(_fallback, "_looked_for_cupy", lambda: "needs CuPy")
+    monkeypatch.setattr(_fallback, "_lack_of_support", lambda index: "needs CuPy")
     inputs = operands("cpu" if torch_gpu.emulator else "cuda")
     assert_like_the_loop(ours(*inputs), inputs)
 

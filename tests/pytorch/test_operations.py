@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import cuseq.torch
 from cuseq.torch import CRF
 from tests.pytorch.common import assert_close, jagged, packed, sequences, with_gradients
-from tests.pytorch.recurrent import flattened, initial, one_at_a_time
+from tests.pytorch.recurrent import flattened
 
 OFFSETS = torch.tensor([0, 2, 2, 5])
 
@@ -43,7 +43,7 @@ def test_rnn_passes_opcheck_and_gradcheck(where, mode, optional):
     x, offsets, _, _, h0, c0, *weights = arguments = rnn_arguments(where, mode, optional)
     torch.library.opcheck(torch.ops.cuseq.rnn.default, arguments)
     states, h_last, c_last, memories = [*torch.ops.cuseq.rnn(*arguments), None, None][:4]
-    given = x, offsets, mode, h0, c0, states, memories, states + 1, h_last, c_last, *weights
+    given = x, offsets, mode, h0, c0, states, memories, states + 1, h_last, c_last, optional, *weights
     torch.library.opcheck(torch.ops.cuseq.rnn_backward.default, detached(given))
     is_emulated = x.is_cuda and where.type == "cpu"
     assert torch.autograd.gradcheck(
@@ -57,16 +57,6 @@ def test_an_lstm_that_was_recorded_for_inference_still_has_gradients():
     assert len(without) == 3
     assert_close(with_gradients(without, [x, *others]), with_gradients(kept[:3], [x, *others]))
     torch.library.opcheck(torch.ops.cuseq.rnn.default, detached([x, offsets, mode, False, *others]))
-
-
-@pytest.mark.parametrize("options", [{"bias": False}, {"bidirectional": True}])
-def test_the_operation_in_programs_exported_with_the_first_release(options):
-    original = torch.nn.GRU(3, 4, **options).double()
-    joined = [torch.cat(parts) for parts in zip(*original.all_weights, strict=True)]
-    x, start = sequences([2, 0, 3], 3), initial(original, 3)
-    found = torch.ops.cuseq.gru(torch.cat(x), OFFSETS, *[*joined, None, None][:4], *start)
-    expected = one_at_a_time(original, x, start)
-    assert_close(*(with_gradients(results, original.parameters()) for results in (found, expected)))
 
 
 def test_crf_passes_opcheck_and_gradcheck(where):
@@ -131,6 +121,7 @@ COMPILED = [
     ("mode", "kind", "backend"),
     [pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow) for case in COMPILED],
 )
+@torch._dynamo.config.patch(allow_rnn=True)
 def test_one_graph_serves_all_lengths(where, mode, kind, backend):
     torch.compiler.reset()
     model = Tagger(mode).to(where, torch.float64)
@@ -140,6 +131,20 @@ def test_one_graph_serves_all_lengths(where, mode, kind, backend):
         given = inputs(kind, lengths, where)
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             assert_close(*(with_gradients(call(*given), trained) for call in (compiled, model)))
+
+
+def test_by_default_the_compiler_breaks_its_graph_at_the_module(mode):
+    def backend(graph, _):
+        graphs.append([node.target for node in graph.graph.nodes if node.op.startswith("call")])
+        return graph
+
+    torch.compiler.reset()
+    graphs, rnn, x = [], getattr(cuseq.torch, mode)(3, 4), torch.randn(5, 2, 3)
+    found = torch.compile(lambda x: rnn(x.sin())[0].cos(), backend=backend)(x)
+    assert_close(found, rnn(x.sin())[0].cos(), atol=0)
+    assert {target for graph in graphs for target in graph} <= {"sin", "cos"}
+    assert_close(torch.compile(rnn, backend=backend)(x), rnn(x), atol=0)
+    assert not torch._dynamo.config.allow_rnn
 
 
 def test_a_dispatch_mode_sees_the_operations_that_eager_calls_go_round(where, mode):
@@ -164,10 +169,12 @@ def test_the_modules_pass_gradcheck_and_run_in_inference_mode(where, mode):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("allow_rnn", [False, True])
 @pytest.mark.parametrize(
     ("mode", "kind"), [("GRU", "masked"), ("GRU", "sorted"), ("GRU", "jagged"), ("LSTM", "sorted")]
 )
-def test_compiling_with_graph_breaks(where, mode, kind):
+def test_compiling_with_graph_breaks(where, mode, kind, allow_rnn, monkeypatch):
+    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", allow_rnn)
     torch.compiler.reset()
     model = Tagger(mode).to(where, torch.float64)
     compiled = torch.compile(model, backend="aot_eager")

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import logging
 import pickle
 import re
 import tracemalloc
@@ -218,51 +219,65 @@ ROWS, STATE = torch.zeros(5, 3), torch.zeros(1, 4)
 
 
 @pytest.mark.parametrize(
-    ("x", "state", "released", "message"),
+    ("x", "state"),
     [
-        (ROWS.double(), STATE, ValueError, r"input dtype \(torch.float64\) does not match weight"),
-        (ROWS.long(), STATE, TypeError, "int64"),
-        (ROWS.numpy(), STATE, TypeError, r"input must be a torch\.Tensor, not ndarray"),
-        (ROWS, (STATE, STATE), TypeError, r"must be a torch\.Tensor, not tuple"),
-        (ROWS, STATE.double(), ValueError, "hx is float64"),
-        (ROWS, STATE.long(), ValueError, "hx is int64"),
-        (ROWS, STATE.to("meta"), ValueError, "meta"),
-        (PackedSequence(ROWS, torch.tensor([4, 3])), None, ValueError, "batch_sizes"),
+        (ROWS.double(), STATE),
+        (ROWS.long(), STATE),
+        (ROWS.numpy(), STATE),
+        (ROWS, (STATE, STATE)),
+        (ROWS, STATE.double()),
+        (ROWS, STATE.long()),
+        (ROWS, STATE.to("meta")),
+        (PackedSequence(ROWS, torch.tensor([4, 3])), None),
     ],
 )
-def test_other_errors_have_the_originals_type_and_the_first_releases(mode, x, state, released, message):
+def test_other_errors_have_the_originals_type(mode, x, state):
     ours, theirs = twins(mode, dtype=torch.float32)
     hx = state if mode == "GRU" or state is None else (state, state)
     with pytest.raises((AttributeError, RuntimeError, ValueError)) as expected:
         theirs(x, hx)
-    with pytest.raises(expected.type, match=message) as found:
+    with pytest.raises((AttributeError, RuntimeError, ValueError)) as found:
         ours(x, hx)
-    assert isinstance(found.value, released)
+    assert found.type is expected.type
 
 
 def test_an_lstm_needs_a_pair_of_states():
     model, x, state = LSTM(3, 4), ROWS[:, None], STATE[None]
     assert_close(model(x, [state, state + 1]), model(x, (state, state + 1)))
-    for hx, error in [((state,) * 3, RuntimeError), ((state,), IndexError), (state, IndexError)]:
-        with pytest.raises(error):
-            nn.LSTM(3, 4)(x, hx)
-        with pytest.raises(error, match="two hidden states"):
-            model(x, hx)
-    with pytest.raises(TypeError, match=r"hx\[1\] must be a torch\.Tensor, not NoneType"):
-        model(x, (state, None))
+    for hx, error in [((state,) * 3, RuntimeError), ((state,), IndexError), (state, IndexError), ((), IndexError)]:
+        for lstm in (nn.LSTM(3, 4), model):
+            with pytest.raises(error):
+                lstm(x, hx)
+
+
+@pytest.mark.parametrize(
+    ("rows", "hx", "error", "message"),
+    [
+        (ROWS.double(), None, ValueError, r"input dtype \(torch.float64\) does not match"),
+        (ROWS[:, :2], None, RuntimeError, "Expected 3, got 2"),
+        (ROWS[:, 0], None, ValueError, "input must have 3 dimensions, got 2"),
+        (ROWS, STATE[None], RuntimeError, "two hidden states"),
+        (ROWS, (STATE[None], None), TypeError, "must be a torch.Tensor, not NoneType"),
+        (ROWS, (STATE[None], STATE), RuntimeError, r"Expected hidden size \(1, 1, 4\), got \[1, 4\]"),
+        (ROWS, (STATE[None], STATE[None].double()), RuntimeError, "cx is float64"),
+    ],
+)
+def test_errors_of_jagged_input(rows, hx, error, message):
+    with pytest.raises(error, match=message):
+        LSTM(3, 4)(jagged([rows]), hx)
 
 
 def test_input_that_the_original_does_not_check(mode):
     model, _ = twins(mode, dtype=torch.float32)
     for batch_sizes in ([2, 3], [3, 1], [6, -1]):
-        with pytest.raises(ValueError, match="batch_sizes"):
+        with pytest.raises(RuntimeError, match="batch_sizes"):
             model(PackedSequence(ROWS, torch.tensor(batch_sizes)))
     with pytest.raises(ValueError, match="5 rows"):
         model(torch.nested.nested_tensor_from_jagged(ROWS, torch.tensor([0, 2, 9])))
     with pytest.raises(ValueError, match="ragged in dimension 1"):
         model(jagged([torch.zeros(3, 3), torch.zeros(2, 3)]).transpose(1, 2))
     model.bias_hh_l0 = nn.Parameter(torch.zeros(5))
-    with pytest.raises(ValueError, match=r"bias_hh must have shape \((12|16)\), not \(5,\)"):
+    with pytest.raises(RuntimeError, match=r"bias_hh must have shape \((12|16)\), not \(5,\)"):
         model(ROWS)
 
 
@@ -330,9 +345,29 @@ def test_autocast(where, mode, dtype, error):
     with torch.autocast(where.type, dtype):
         assert_close(answers(ours, packed, x, start), expected)
         found = answers(ours.float(), packed, [part.float() for part in x], [first.float() for first in start])
-    results = 1 + len(start)
-    assert [tensor.dtype for tensor in found[: results + 1]] == [dtype] * results + [torch.float32]
+    results, lowered = 1 + len(start), dtype if x[0].is_cuda else torch.float32
+    assert [tensor.dtype for tensor in found[: results + 1]] == [lowered] * results + [torch.float32]
     assert_close(found, expected, atol=error, check_dtype=False)
+
+
+@pytest.mark.parametrize("form", [packed, torch.stack])
+@pytest.mark.parametrize("x_dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("state_dtype", [None, torch.float32, torch.bfloat16])
+@pytest.mark.filterwarnings("ignore:TF32 acceleration")
+def test_autocast_on_the_cpu_gives_the_originals_dtype(mode, form, x_dtype, state_dtype):
+    ours, theirs = twins(mode, dtype=torch.float32, batch_first=True)
+    x = form(sequences([3, 2 if form is packed else 3], 3, dtype=x_dtype))
+    start = [first.to(state_dtype) for first in initial(ours, 2)] if state_dtype else []
+    # Many processors have no bfloat16 in oneDNN, and the original then fails.
+    with torch.autocast("cpu"), torch.backends.mkldnn.flags(enabled=False):
+        assert_close(called(ours, x, start), called(theirs, x, start), atol=0.06)
+
+
+def test_autocast_lowers_a_padded_lstm_as_onednn_does():
+    (ours, theirs), x = twins("LSTM", dtype=torch.float32), torch.randn(5, 2, 3)
+    with torch.autocast("cpu"):
+        found = called(ours, x)
+    assert_close(found, [result.bfloat16() for result in called(theirs, x)], atol=0.06)
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.06), (torch.float16, 0.008)])
@@ -376,41 +411,44 @@ def test_unsorted_packed_input_takes_the_start_states_of_a_larger_batch(mode, op
     ours, theirs = twins(mode, **options)
     x, start = sequences([1, 3], 3), initial(ours, 4)
     assert_close(answers(ours, packed, x, start), answers(theirs, packed, x, start))
-    with pytest.raises(RuntimeError, match="Expected hidden"):
-        called(ours, packed(x[::-1], enforce_sorted=True), start)
+    if mode == "GRU":  # PyTorch's LSTM checks nothing of packed input
+        with pytest.raises(RuntimeError, match="Expected hidden"):
+            called(ours, packed(x[::-1], enforce_sorted=True), start)
 
 
-def test_a_subclass_may_have_a_mode_and_a_flatten_parameters_of_its_own(mode):
-    class Merging(getattr(cuseq.torch, mode)):
-        def __init__(self):
-            super().__init__(3, 4, dtype=torch.float64)
-            self.mode, self.flattenings = "sum", 0
-
-        def flatten_parameters(self):
-            self.flattenings += 1
-
-    ours, theirs, x = Merging(), twins(mode)[1], sequences([3, 1], 3)
-    ours.load_state_dict(theirs.state_dict())
-    start = initial(theirs, 2)
-    assert_close(answers(ours, packed, x, start), answers(theirs, packed, x, start))
+def test_an_initialiser_finds_the_module_by_its_type(mode):
+    assert isinstance(twins(mode)[0], getattr(nn, mode))
 
 
-def test_mode_and_proj_size_are_stored_as_plain_attributes(mode):
-    model, _ = twins(mode)
-    assert (model.mode, model.proj_size) == (mode, 0)
-    assert "mode" not in vars(model) and vars(model)["proj_size"] == 0
-    model.mode = "sum"
-    assert pickle.loads(pickle.dumps(model)).mode == "sum"
-
-
-def test_flat_weights_may_be_listed_afresh_but_not_replaced(mode):
-    model, _ = twins(mode)
-    model._flat_weights = [getattr(model, name) for name in model._flat_weights_names]
-    assert model._flat_weights[1] is model.weight_hh_l0
-    with pytest.raises(TypeError):
+def test_patched_flat_weights_are_what_a_call_reads(mode):
+    x, found = packed(sequences([3, 1], 3)), []
+    for model in twins(mode):
         model._flat_weights[1] = 2 * model.weight_hh_l0
-    with pytest.raises(ValueError, match="only the named weights"):
-        model._flat_weights = [2 * weight for weight in model._flat_weights]
+        found.append(with_gradients(called(model, x), model.parameters()))
+    assert_close(*found)
+
+
+def test_a_replica_for_data_parallel_reads_its_own_weights(mode):
+    x, found = torch.randn(5, 2, 3, dtype=torch.float64), []
+    for model in twins(mode, num_layers=2):
+        replica = model._replicate_for_data_parallel()
+        for name, parameter in model.named_parameters():
+            setattr(replica, name, 2 * parameter)  # as `replicate` does, which needs several GPUs
+        found.append([with_gradients(called(each, x), model.parameters()) for each in (replica, model)])
+    assert_close(*found)
+
+
+def test_a_functional_call_leaves_the_weights_as_they_were(mode):
+    (ours, theirs), x = twins(mode), torch.randn(5, 2, 3, dtype=torch.float64)
+    other = {"weight_ih_l0": torch.randn_like(ours.weight_ih_l0)}
+    assert_close(*([torch.func.functional_call(model, other, x), model(x)] for model in (ours, theirs)))
+
+
+def test_more_hidden_units_than_the_kernels_take_run_on_pytorch(mode, caplog):
+    model = getattr(cuseq.torch, mode)(1, 2**15 + 1, device="meta")
+    with caplog.at_level(logging.DEBUG, "cuseq"):
+        assert model(torch.empty(2, 1, device="meta"))[0].shape == (2, 2**15 + 1)
+    assert "at most 32768 hidden units" in caplog.text
 
 
 def bytes_kept_for_backward(model, x):

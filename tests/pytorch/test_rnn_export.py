@@ -11,6 +11,7 @@ from torch.export import Dim
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+import cuseq.torch
 from tests.pytorch.common import assert_close, packed, sequences, with_gradients
 from tests.pytorch.recurrent import called, initial, twins
 
@@ -114,11 +115,25 @@ def test_make_fx_records_no_results_as_constants(mode, pre_dispatch):
     assert_close(graph(*given, ()), theirs(*given))
 
 
-def test_scripting_is_refused(mode):
-    encoder, _ = encoders(mode, {})
-    for model in (encoder, encoder.rnn):
-        with pytest.raises(NotImplementedError, match=f"torch.jit.script cannot compile cuseq.torch.{mode}; use"):
-            torch.jit.script(model)
+def test_a_scripted_model_is_stored_and_shares_the_parameters(mode):
+    class Model(Encoder):
+        def forward(self, x, lengths):
+            packed_states, _ = self.rnn(pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False))
+            return self.rnn(x)[0], packed_states.data
+
+    ours, theirs = encoders(mode, DEEP, kind=Model)
+    weight, file = ours.rnn.weight_hh_l0, io.BytesIO()
+    scripted, given = torch.jit.script(ours), (*arguments(ours, 3, 7), torch.tensor([3, 7, 1]))
+    torch.jit.save(scripted, file)
+    assert scripted.rnn.weight_hh_l0 is weight
+    for model in (ours, scripted, torch.jit.load(io.BytesIO(file.getvalue()))):
+        assert_close(model(*given), theirs(*given))
+
+
+def test_scripting_a_subclass_is_refused(mode):
+    subclass = type("Mine", (getattr(cuseq.torch, mode),), {})
+    with pytest.raises(NotImplementedError, match="cannot compile Mine"):
+        torch.jit.script(subclass(3, 4))
 
 
 def test_fx_keeps_the_module_whole(mode):
@@ -157,11 +172,14 @@ def test_onnx_by_the_tracer_with_packing(mode):
 def test_onnx_by_dynamo(mode, options):
     ours, theirs = encoders(mode, options, torch.float32)
     example = arguments(ours, 2, 5)
-    graph = torch.onnx.export(ours, example, dynamic_shapes=open_sizes(example), verbose=False).model_proto
+    program = torch.onnx.export(ours, example, dynamic_shapes=open_sizes(example), verbose=False)
+    graph = program.model_proto
+    assert count_nodes(graph, "If") == 0
     assert count_nodes(graph, mode) == (0 if ours.rnn.proj_size else ours.rnn.num_layers)
     assert graph.graph.output[0].type.tensor_type.shape.dim[0].dim_param
     for given in (arguments(ours, 3, 7), arguments(ours, 1, 1)):
         assert_runs_alike(graph, leaves(given), theirs(*given))
+        assert_close(program.exported_program.module()(*given), theirs(*given), atol=1e-6)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 from torch.nn.utils.rnn import PackedSequence
 
-from cuseq.torch import LSTM, _fallback
+from cuseq.torch import LSTM
 from tests.pytorch.common import assert_close, jagged, packed, sequences, with_gradients
 from tests.pytorch.recurrent import answers, as_hx, called, flattened, initial, one_at_a_time, twins
 
@@ -75,7 +75,7 @@ def test_half_precision_keeps_a_long_memory(mode, way):
 
     def loss(x):
         with torch.autocast("cpu"):
-            last = called(ours, x)[-1]
+            last = called(ours, x.bfloat16())[-1]
         assert last.dtype == torch.bfloat16
         return last.float().sum()
 
@@ -222,27 +222,11 @@ def test_complex_weights(mode):
     assert_close(*(model(x) for model in twins(mode, dtype=torch.complex128)))
 
 
-def test_a_projection_runs_outside_a_compiled_graph():
+def test_a_projection_under_the_compiler():
     torch.compiler.reset()
     ours, theirs = twins("LSTM", proj_size=2)
     x = sequences([3, 3], 3)
     assert_close(answers(torch.compile(ours, backend="eager"), torch.stack, x), answers(theirs, torch.stack, x))
-
-
-def test_cuda_tensors_without_cupy_warn_once(torch_gpu, mode, monkeypatch):
-    def lacking():
-        raise RuntimeError("needs CuPy")
-
-    ours, theirs = twins(mode, torch_gpu.name)
-    x = sequences([3], 3, torch_gpu.name)[0]
-    monkeypatch.setattr(_fallback, "working_cupy", lacking)
-    _fallback._looked_for_cupy.cache_clear()
-    try:
-        with pytest.warns(RuntimeWarning, match="needs CuPy; PyTorch's own operations") as caught:
-            assert_close([ours(x), ours(x)], [theirs(x)] * 2, atol=0)
-    finally:
-        _fallback._looked_for_cupy.cache_clear()
-    assert [warning.category for warning in caught].count(RuntimeWarning) == 1
 
 
 def test_each_choice_is_logged(mode, caplog):

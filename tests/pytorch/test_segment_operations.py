@@ -155,7 +155,7 @@ def test_lengths_are_checked_under_a_transform(lengths, message):
 def test_a_gpu_without_cupy(torch_gpu, monkeypatch, form):
     x, given = inputs(form, LENGTHS, "cpu" if torch_gpu.emulator else "cuda")
     expected = with_gradients([Pooler()(x, LENGTHS)], [x])
-    monkeypatch.setattr(_fallback, "_looked_for_cupy", lambda: "needs CuPy")
+    monkeypatch.setattr(_fallback, "_lack_of_support", lambda index: "needs CuPy")
     assert_close(with_gradients([Pooler()(*given)], [x]), expected)
 
 

@@ -1,6 +1,6 @@
 """Freezes a release: `python -m tests.releases.record COMMIT`, in a checkout of that commit.
 
-It writes the public names, and pickles and Arrow tables with what they answered, to a folder named after the commit.
+It writes pickles and Arrow tables, with what they answered, to a folder named after the commit.
 """
 
 import base64
@@ -18,7 +18,6 @@ from torch.nn.utils import parametrizations, prune
 
 import cuseq.paddle
 import cuseq.torch
-from tests.project import surface
 
 LENGTHS = [3, 0, 2]
 
@@ -157,8 +156,6 @@ def _entry(name, thing):
 
 def record(folder):
     folder.mkdir(exist_ok=True)
-    names = "".join(f"{entry.name}{entry.signature}\n" for entry in surface.entries())
-    (folder / "names.txt").write_text(names, encoding="utf-8")
     entries = {name: _entry(name, thing) for name, thing in stored_things().items()}
     (folder / "models.txt").write_bytes(base64.encodebytes(pickle.dumps(entries)))
 

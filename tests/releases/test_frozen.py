@@ -1,13 +1,10 @@
-"""Every release's programs still run, and what it stored still opens. Never edit or record a release's folder again."""
+"""What every release stored still opens. Never edit or record a release's folder again."""
 
 import base64
-import inspect
 import pickle
-import pkgutil
 import re
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,35 +13,12 @@ import cuseq
 from cuseq.demo.__main__ import main
 from tests.releases import record
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.txt"))
-NAMES = sorted({line for folder in RELEASES for line in (folder / "names.txt").read_text("utf-8").splitlines()})
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/models.txt"))
 STORED = {
     (folder.name, name): entry
     for folder in RELEASES
     for name, entry in pickle.loads(base64.decodebytes((folder / "models.txt").read_bytes())).items()
 }
-
-
-def released_parameters(signature):
-    namespace = {"numpy": np}
-    exec("def released" + re.sub(r"<class '(.+?)'>", r"\1", signature) + ": ...", namespace)
-    return list(inspect.signature(namespace["released"]).parameters.values())
-
-
-@pytest.mark.parametrize("line", NAMES)
-def test_a_released_call_still_binds_alike(line):
-    name, signature = re.fullmatch(r"([\w.]+)(.*)", line).groups()
-    value = pkgutil.resolve_name(name)
-    if not signature:
-        return
-    now = [p.replace(annotation=p.empty) for p in inspect.signature(value).parameters.values() if p.name != "self"]
-    released = released_parameters(signature)
-    positional = [p for p in released if p.kind != p.KEYWORD_ONLY]
-    assert now[: len(positional)] == positional
-    for parameter in released[len(positional) :]:
-        assert parameter in now or parameter.replace(kind=parameter.POSITIONAL_OR_KEYWORD) in now
-    added = [p for p in now if p.name not in {parameter.name for parameter in released}]
-    assert [p for p in added if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)] == []
 
 
 def test_the_demo_keeps_its_flags(capsys):

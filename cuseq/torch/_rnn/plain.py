@@ -14,13 +14,12 @@ from torch import Tensor
 from torch.nn.functional import dropout, linear
 
 from cuseq._layout.lod import LoD, check_rows
-from cuseq.torch._autocast import is_autocast, lowered
-
-Results = tuple[Tensor, list[Tensor]]
+from cuseq.torch._dtypes import HALVES
+from cuseq.torch._rnn.cells import Cell, Results, as_hx
 
 
 class Stack(NamedTuple):
-    mode: str
+    cell: Cell
     weights: list[Tensor]  # in the order of the module's parameters
     bias: bool
     bidirectional: bool
@@ -38,14 +37,13 @@ class Direction(NamedTuple):
     w_hr: Tensor | None = None  # an LSTM's projection
 
 
-# From the mode, and one layer's directions, input and `initial`.
-RunLayer = Callable[[str, list[Direction], Tensor, list[Tensor]], Results]
+# From the cell, and one layer's directions, input and `initial`.
+RunLayer = Callable[[Cell, list[Direction], Tensor, list[Tensor]], Results]
 
 
 def fused(stack: Stack, x: Tensor, batch_sizes: Tensor | None, initial: Sequence[Tensor]) -> Results:
     """The same operation that PyTorch's module calls, which the exporters know."""
-    run: Any = torch.lstm if stack.mode == "LSTM" else torch.gru
-    hx = tuple(initial) if stack.mode == "LSTM" else initial[0]
+    run, hx = stack.cell.fused, as_hx(stack.cell, initial)
     options = stack.bias, stack.num_layers, stack.dropout, stack.training, stack.bidirectional
     if batch_sizes is None:
         states, *lasts = run(x, hx, stack.weights, *options, stack.batch_first)
@@ -98,35 +96,22 @@ def stacked(run_layer: RunLayer, stack: Stack, x: Tensor, initial: Sequence[Tens
         if layer and stack.training and stack.dropout:
             x = dropout(x, stack.dropout)
         own = slice(layer * count, (layer + 1) * count)
-        x, lasts = run_layer(stack.mode, directions[own], x, [state[own] for state in initial])
+        x, lasts = run_layer(stack.cell, directions[own], x, [state[own] for state in initial])
         by_layer.append(lasts)
     return x, [torch.cat(each) for each in zip(*by_layer, strict=True)]
 
 
 def each_direction(
-    sweep: Callable[..., Results], mode: str, directions: list[Direction], x: Tensor, initial: list[Tensor]
+    sweep: Callable[..., Results], cell: Cell, directions: list[Direction], x: Tensor, initial: list[Tensor]
 ) -> Results:
     """A `RunLayer`, once `sweep` is bound. `sweep` gets one direction's projected input and initial states."""
     sides, lasts = [], []
     for number, direction in enumerate(directions):
         projected = linear(x, direction.w_ih, direction.b_ih)
-        states, carried = sweep(mode, direction, projected, [state[number] for state in initial], reverse=number == 1)
+        states, carried = sweep(cell, direction, projected, [state[number] for state in initial], reverse=number == 1)
         sides.append(states)
         lasts.append(carried)
     return torch.cat(sides, -1), [torch.stack(each) for each in zip(*lasts, strict=True)]
-
-
-def step(
-    mode: str,
-    projected: Tensor,
-    carried: Sequence[Tensor],
-    w_hh: Tensor,
-    b_hh: Tensor | None,
-    w_hr: Tensor | None = None,
-) -> list[Tensor]:
-    """The next hidden state, then an LSTM's next cell state."""
-    state, *memory = _STEPS[mode](projected, linear(carried[0], w_hh, b_hh), *carried)
-    return [state if w_hr is None else linear(state, w_hr), *memory]
 
 
 def _direction(weights: list[Tensor], bias: bool) -> Direction:
@@ -137,25 +122,24 @@ def _direction(weights: list[Tensor], bias: bool) -> Direction:
 def _on_packed_rows(stack: Stack, rows: Tensor, batch_sizes: list[int], initial: Sequence[Tensor]) -> Results:
     # An empty step still gives the results their shapes and their graph.
     run_layer = functools.partial(each_direction, functools.partial(_sweep, batch_sizes or [0]))
-    if is_autocast(rows):
-        (rows,) = lowered([rows])
-        initial = lowered(initial)
-        stack = stack._replace(weights=lowered(stack.weights))
-    return stacked(functools.partial(_in_float32, run_layer) if rows.itemsize == 2 else run_layer, stack, rows, initial)
+    return stacked(summed_in_float32(run_layer, rows), stack, rows, initial)
+
+
+def summed_in_float32(run_layer: RunLayer, x: Tensor) -> RunLayer:
+    """Half precision is summed as the kernels do. Rounding at every step would lose a long sequence's memory."""
+    return functools.partial(_in_float32, run_layer) if x.dtype in HALVES else run_layer
 
 
 def _in_float32(
-    run_layer: RunLayer, mode: str, directions: list[Direction], x: Tensor, initial: list[Tensor]
+    run_layer: RunLayer, cell: Cell, directions: list[Direction], x: Tensor, initial: list[Tensor]
 ) -> Results:
-    """A half-precision layer, summed as the kernels do. Rounding at every step would lose a long sequence's memory."""
     directions = [Direction._make(None if part is None else part.float() for part in each) for each in directions]
-    with torch._C._DisableAutocast():
-        states, lasts = run_layer(mode, directions, x.float(), [state.float() for state in initial])
+    states, lasts = run_layer(cell, directions, x.float(), [state.float() for state in initial])
     return states.to(x.dtype), [last.to(x.dtype) for last in lasts]
 
 
 def _sweep(
-    batch_sizes: list[int], mode: str, direction: Direction, projected: Tensor, carried: list[Tensor], reverse: bool
+    batch_sizes: list[int], cell: Cell, direction: Direction, projected: Tensor, carried: list[Tensor], reverse: bool
 ) -> Results:
     steps = projected.split_with_sizes(batch_sizes)
     states = []
@@ -163,23 +147,9 @@ def _sweep(
         size = rows.shape[0]
         is_whole = size == carried[0].shape[0]
         running = carried if is_whole else [part[:size] for part in carried]
-        after = step(mode, rows, running, direction.w_hh, direction.b_hh, direction.w_hr)
+        recurrent = linear(running[0], direction.w_hh, direction.b_hh)
+        state, memory = cell.formula(rows, recurrent, running[0], running[-1])
+        after = [state if direction.w_hr is None else linear(state, direction.w_hr), memory][: len(carried)]
         states.append(after[0])
         carried = after if is_whole else [torch.cat([new, old[size:]]) for new, old in zip(after, carried, strict=True)]
     return torch.cat(states[::-1] if reverse else states), carried
-
-
-def _gru_step(projected: Tensor, recurrent: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-    x_reset, x_update, x_new = projected.chunk(3, 1)
-    h_reset, h_update, h_new = recurrent.chunk(3, 1)
-    new = torch.tanh(x_new + torch.sigmoid(x_reset + h_reset) * h_new)
-    return (new + torch.sigmoid(x_update + h_update) * (state - new),)
-
-
-def _lstm_step(projected: Tensor, recurrent: Tensor, state: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
-    input_gate, forget_gate, new, output_gate = (projected + recurrent).chunk(4, 1)
-    memory = torch.sigmoid(forget_gate) * memory + torch.sigmoid(input_gate) * torch.tanh(new)
-    return torch.sigmoid(output_gate) * torch.tanh(memory), memory
-
-
-_STEPS: dict[str, Callable[..., tuple[Tensor, ...]]] = {"GRU": _gru_step, "LSTM": _lstm_step}

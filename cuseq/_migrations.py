@@ -1,0 +1,18 @@
+"""What opens the objects that earlier releases stored. Each function takes a stored state, and returns today's.
+
+Format 1 is that of release 0.1, and format 2 that of release 0.2. `tests/releases` holds pickles of both.
+"""
+
+from typing import Any
+
+State = dict[str, Any]
+
+
+def recurrent_module(state: State, mode: str) -> State:
+    """A `cuseq.torch.GRU` or `LSTM`. Up to format 2 it was no subclass of PyTorch's. Format 1 has no `proj_size`."""
+    if "_flat_weights" in state:
+        return state
+    names = [name for direction in state["_all_weights"] for name in direction]
+    held = state | state["_buffers"] | state["_parameters"]  # pruning and weight norm leave a plain attribute
+    lacking = {"mode": mode, "proj_size": 0, "_flat_weights_names": names, "_flat_weights": list(map(held.get, names))}
+    return lacking | state

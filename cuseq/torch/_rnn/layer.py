@@ -1,0 +1,281 @@
+"""One recurrent layer on our kernels: as a custom operation, and as an autograd function for plain calls.
+
+Both take the same arguments, except that a plain call may give a `LoD` for the offsets. The rows of `x` and of the
+states may lie on several axes. Each direction's weights are arguments of their own, so none is copied.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cuseq._api.rnn_arguments import Checker, check_row_count
+from cuseq._device import CPU, Array, Device
+from cuseq._device.tensors import as_torch_would
+from cuseq._layout.lod import LoD
+from cuseq._ops import rnn as ops
+from cuseq.torch._fallback import backward_fallback_reason, log_fallback
+from cuseq.torch._internals import bare_apply
+from cuseq.torch._operations import arrays, lod_of, needs_gradients, offsets_tensor, operation, results
+from cuseq.torch._plain_gradients import plain_gradients
+from cuseq.torch._rnn.cells import CELLS, GRU_CELL, LSTM_CELL, Cell
+from cuseq.torch._rnn.plain import Stack, on_flat_rows, step_by_step
+from cuseq.torch._tracing import is_watched
+
+MOST_HIDDEN = ops.MOST_HIDDEN
+_KERNEL_CELLS: dict[str, ops.Cell] = {GRU_CELL.name: ops.GruCell(), LSTM_CELL.name: ops.LstmCell()}
+_NAMES = [
+    [f"{name}{suffix}" for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")] for suffix in ("", "_reverse")
+]
+_PARTS = len(_NAMES[0])
+_SETTINGS = (None, None, None)  # the gradients of `offsets`, `mode` and `saves`
+_PLAIN_GRADIENTS = frozenset({Tensor, type(None)})
+
+
+def run_layer(
+    cell: Cell,
+    x: Tensor,
+    offsets: Tensor | LoD,
+    initial: Sequence[Tensor],
+    weights: list[Tensor],
+    bias: bool,
+    is_plain: bool,
+    is_shown: bool,
+) -> Sequence[Tensor]:
+    """The hidden state of every row, then the final states. States that are shown to the caller may be changed."""
+    h0, c0, *_ = *initial, None, None
+    is_tracked = needs_gradients(*weights, x, h0, c0)
+    arguments = x, offsets, cell.name, is_tracked, h0, c0, *_filled(weights, bias)
+    if is_plain:
+        return _tracked_layer(*arguments, is_shown) if is_tracked else _forward(*arguments)
+    states, *lasts = rnn(*arguments)[: 2 + cell.has_memory]
+    return [states.clone() if is_tracked and is_shown else states, *lasts]
+
+
+def _saved_width(mode: str, directions: int, hidden: int) -> int:
+    """The columns of what the forward pass saves of each row for the backward pass, beside its state; 0 for nothing."""
+    return directions * hidden if _KERNEL_CELLS[mode].has_memory else 0
+
+
+def _forward(x: Tensor, offsets: Any, mode: str, saves: bool, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
+    with as_torch_would(x):
+        device, rows, lod, layer, initial = _checked(x, offsets, mode, h0, c0, weights)
+        (states, saved), lasts = ops.forward.run(device, rows, lod, layer, initial, saves)
+        return results(states.reshape(*x.shape[:-1], states.shape[1]), *lasts, saved)
+
+
+def _backward(
+    x: Tensor,
+    offsets: Any,
+    mode: str,
+    h0: Any,
+    c0: Any,
+    states: Tensor,
+    saved: Any,
+    d_states: Tensor,
+    d_h_last: Any,
+    d_c_last: Any,
+    needs_d_x: bool,
+    *weights: Any,
+) -> list[Tensor]:
+    with as_torch_would(x):
+        device, rows, lod, layer, initial = _checked(x, offsets, mode, h0, c0, weights)
+        by_row = len(rows), states.shape[-1]
+        kept_states, kept_saved = _arrays(states, saved)
+        d_rows, *d_last = arrays(d_states, d_h_last, d_c_last)
+        kept = kept_states.reshape(by_row), kept_saved
+        d_x, d_weights, (d_h0, d_c0) = ops.backward.run(
+            device, rows, lod, layer, initial, kept, d_rows.reshape(by_row), tuple(d_last)
+        )
+        d_x = d_x.reshape(x.shape) if needs_d_x else None
+        return results(*d_weights, None if h0 is None else d_h0, None if c0 is None else d_c0, d_x)
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    x, offsets, ctx.mode, _, h0, c0, *weights = inputs
+    states, saved = output[0], None
+    if len(output) > 2 + CELLS[ctx.mode].has_memory:
+        saved = output[-1]
+        ctx.mark_non_differentiable(saved)
+    ctx.lod, offsets = (offsets, None) if isinstance(offsets, LoD) else (None, offsets)
+    ctx.save_for_backward(x, offsets, h0, c0, states, saved, *weights)
+    ctx.set_materialize_grads(False)
+
+
+def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
+    x, offsets, h0, c0, states, saved, *weights = ctx.saved_tensors
+    mode, lod, are_needed = ctx.mode, ctx.lod, ctx.needs_input_grad
+    reason = backward_fallback_reason(*d_output)
+    if saved is None and _saved_width(mode, len(_by_direction(weights)), weights[1].shape[1]):
+        reason = "the forward pass was recorded without gradients"
+    is_plain = not (reason or is_watched() or x.is_meta) and _PLAIN_GRADIENTS.issuperset(map(type, d_output))
+    if lod is not None:
+        offsets = lod if is_plain else offsets_tensor(lod)
+    if reason:
+        log_fallback("rnn backward", reason, x)
+        return plain_gradients(_plain_rnn, (x, offsets, mode, False, h0, c0, *weights), are_needed, d_output)
+
+    d_states = torch.zeros_like(states) if d_output[0] is None else d_output[0].contiguous()
+    d_c_last = d_output[2] if CELLS[mode].has_memory else None
+    backward = _backward if is_plain else rnn_backward
+    joined = backward(x, offsets, mode, h0, c0, states, saved, d_states, d_output[1], d_c_last, are_needed[0], *weights)
+    d_x = joined.pop() if are_needed[0] else None
+    d_c0 = None if c0 is None else joined.pop()
+    d_h0 = None if h0 is None else joined.pop()
+    if weights[_PARTS] is not None:
+        forward, reverse = zip(*[part.chunk(2) for part in joined], strict=True)
+        joined = [*forward, *reverse]
+    return d_x, *_SETTINGS, d_h0, d_c0, *_filled(joined, weights[2] is not None)
+
+
+def _plain_rnn(x: Tensor, offsets: Tensor, mode: str, saves: bool, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
+    """`rnn` in PyTorch's own operations, which save nothing."""
+    cell, directions = CELLS[mode], len(_by_direction(weights))
+    zeros = x.new_zeros(directions, offsets.shape[0] - 1, weights[1].shape[1])
+    initial = [zeros if given is None else given for given in (h0, c0)[: 1 + cell.has_memory]]
+    present = [weight for weight in weights if weight is not None]
+    stack = Stack(cell, present, bias=weights[2] is not None, bidirectional=directions > 1)
+    states, lasts = on_flat_rows(step_by_step, stack, x.flatten(0, -2), offsets, initial)
+    return [states.view(*x.shape[:-1], states.shape[1]), *lasts]
+
+
+class _Layer(torch.autograd.Function):
+    """Takes the arguments of `rnn`, then whether the states are shown to the caller."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+        *arguments, is_shown = inputs
+        output = _forward(*arguments)
+        _save(ctx, arguments, output)
+        states, *lasts = output[: 2 + CELLS[ctx.mode].has_memory]
+        return states.clone() if is_shown else states, *lasts
+
+    @staticmethod
+    def backward(ctx: Any, *d_output: Tensor | None) -> tuple[Tensor | None, ...]:
+        return *_gradients(ctx, d_output), None
+
+
+_tracked_layer = bare_apply(_Layer)
+
+
+def _fake(x: Tensor, offsets: Tensor, mode: str, saves: bool, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
+    directions = len(_by_direction(weights))
+    hidden = weights[1].shape[1]
+    shapes = [(*x.shape[:-1], directions * hidden)]
+    shapes += [(directions, offsets.shape[0] - 1, hidden)] * (1 + CELLS[mode].has_memory)
+    if saves and (width := _saved_width(mode, directions, hidden)):
+        shapes.append((math.prod(x.shape[:-1]), width))
+    return [x.new_empty(shape) for shape in shapes]
+
+
+@operation(_fake, _save, _gradients)
+def rnn(
+    x: Tensor,
+    offsets: Tensor,
+    mode: str,
+    saves: bool,
+    h0: Tensor | None,
+    c0: Tensor | None,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+    w_ih_reverse: Tensor | None,
+    w_hh_reverse: Tensor | None,
+    b_ih_reverse: Tensor | None,
+    b_hh_reverse: Tensor | None,
+) -> list[Tensor]:
+    """Every row's hidden state; `h_n`; an LSTM's `c_n`; and with `saves`, anything else that the backward pass needs.
+
+    A layer has all of its biases or none.
+    """
+    weights = w_ih, w_hh, b_ih, b_hh, w_ih_reverse, w_hh_reverse, b_ih_reverse, b_hh_reverse
+    return _forward(x, offsets, mode, saves, h0, c0, *weights)
+
+
+def _fake_backward(x: Tensor, offsets: Tensor, mode: str, h0: Any, c0: Any, *others: Any) -> list[Tensor]:
+    needs_d_x, *weights = others[-2 * _PARTS - 1 :]
+    directions = _by_direction(weights)
+    shapes = [(len(directions) * given.shape[0], *given.shape[1:]) for given in directions[0] if given is not None]
+    shapes += [given.shape for given in (h0, c0, x if needs_d_x else None) if given is not None]
+    return [x.new_empty(shape) for shape in shapes]
+
+
+@operation(_fake_backward)
+def rnn_backward(
+    x: Tensor,
+    offsets: Tensor,
+    mode: str,
+    h0: Tensor | None,
+    c0: Tensor | None,
+    states: Tensor,
+    saved: Tensor | None,
+    d_states: Tensor,
+    d_h_last: Tensor | None,
+    d_c_last: Tensor | None,
+    needs_d_x: bool,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+    w_ih_reverse: Tensor | None,
+    w_hh_reverse: Tensor | None,
+    b_ih_reverse: Tensor | None,
+    b_hh_reverse: Tensor | None,
+) -> list[Tensor]:
+    """The gradients of the weights and any biases, with the directions joined; of any `h0` and `c0`; and of `x`."""
+    weights = w_ih, w_hh, b_ih, b_hh, w_ih_reverse, w_hh_reverse, b_ih_reverse, b_hh_reverse
+    return _backward(x, offsets, mode, h0, c0, states, saved, d_states, d_h_last, d_c_last, needs_d_x, *weights)
+
+
+def _filled(weights: list[Any], bias: bool) -> list[Tensor | None]:
+    """A layer's weights as the operations take them: four for each of two directions, with None for those it lacks."""
+    if not bias:
+        weights = [*weights[:2], None, None, *weights[2:]]
+    return [*weights, *[None] * (2 * _PARTS - len(weights))]
+
+
+def _by_direction(weights: Any) -> list[Any]:
+    return [weights[:_PARTS]] if weights[_PARTS] is None else [weights[:_PARTS], weights[_PARTS:]]
+
+
+def _arrays(first: Tensor, *others: Tensor | None) -> list[Array]:
+    """`arrays`, by a shorter way for the commonest tensors."""
+    if first.is_cpu:
+        try:
+            return [None if tensor is None else tensor.numpy() for tensor in (first, *others)]
+        except (RuntimeError, TypeError):  # bfloat16, another device, or values that are not yet in memory
+            pass
+    return arrays(first, *others)
+
+
+def _checked(
+    x: Tensor, offsets: Tensor | LoD, mode: str, h0: Tensor | None, c0: Tensor | None, weights: Any
+) -> tuple[Device, Array, LoD, ops.Layer, ops.Carried]:
+    """The device, and the arguments that both passes begin with. The kernels trust their sizes."""
+    cell = _KERNEL_CELLS[mode]
+    inputs = x.shape[-1]
+    if isinstance(offsets, LoD):
+        lod = offsets
+    else:
+        lod = lod_of(offsets, "input", x.numel() // inputs)
+    try:
+        values, state, memory, *given = _arrays(x, h0, c0, *weights)
+        rows = values.reshape(values.size // inputs, inputs)
+        check = Checker.of("weight_hh", given[1], cell.gates)
+        check.array("input", rows, rows.shape)
+        directions = [check.direction(_NAMES[0], given[:_PARTS], cell.gates, inputs)]
+        if given[_PARTS] is not None:
+            directions.append(check.direction(_NAMES[1], given[_PARTS:], cell.gates, inputs))
+        if h0 is not None or c0 is not None:
+            shape = len(directions), len(lod), check.hidden
+            check.array("hx", state, shape)
+            check.array("cx", memory, shape)
+    except (TypeError, ValueError) as error:
+        raise RuntimeError(*error.args) from None  # as the original does
+    check_row_count("input", len(rows))
+    # cuDNN's own switch is on by default, so it does not say that the caller asked for less than float32.
+    tf32 = check.device is not CPU and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return check.device, rows, lod, ops.Layer(cell, directions, tf32=tf32), (state, memory)
