@@ -23,8 +23,9 @@ API_PAGE := $(BIN)/griffe2md --format-md cuseq | sed -E 's/\[([^][]*)\]\(\#[^)]*
 INSTALLED := setup.cfg setup.py $(wildcard kernels_cpp/*)
 WITHOUT_TORCH := batch batching bert crf demo exchange/test_lists.py exchange/test_pickles.py layout paddle_rnn ragged \
   linear_scan rows segment spans trust/test_rules.py views
+CHART_SUITES := ctc dense episodes gru lstm sums tagger training viterbi
 
-.PHONY: demo test test-slow test-widths test-oldest test-gpu sanitize-gpu gpu-bundle bench docs lint
+.PHONY: demo test test-slow test-widths test-oldest test-gpu sanitize-gpu gpu-bundle bench bench-published chart docs lint
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m cuseq.demo $(ARGS)
@@ -62,6 +63,13 @@ gpu-bundle: | $(BIN)/python
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-published: .venv-published/.published
+	.venv-published/bin/python -m benchmarks published $(ARGS)
+
+# Times the suites of the README's chart, and draws it.
+chart: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(CHART_SUITES) --device cpu --save benchmarks/results/chart.json --chart docs/speed.svg
+
 docs: $(VENV)/.dev
 	$(API_PAGE) > docs/api.md
 
@@ -80,4 +88,9 @@ $(VENV)/.demo: $(INSTALLED) | $(BIN)/python
 
 $(VENV)/.dev: $(INSTALLED) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[bert,demo,dev,torch,$(or $(CUDA),nvrtc)]" $(TORCH)
+	touch $@
+
+.venv-published/.published: $(INSTALLED)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[published,torch$(CUDA:%=,%)]" $(TORCH)
 	touch $@
