@@ -23,7 +23,7 @@ int idle_cuModuleLoadData(long* module) { return give_handle(module); }
 int idle_cuModuleGetFunction(long* function) { return give_handle(function); }
 int idle_cuCtxGetCurrent(long* context) { return give_handle(context); }
 int idle_cuLaunchKernel() { return ++launches, 0; }
-int idle_cublasCreate_v2(long* handle) { return give_handle(handle); }
+int idle_cublasCreate(long* handle) { return give_handle(handle); }
 int idle_cublasGetMathMode(void*, int* mode) { return give_zero(mode); }
 
 // By cudaDeviceAttr: the SMs, the major compute capability, and the most shared memory of a block.

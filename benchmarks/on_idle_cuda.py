@@ -26,7 +26,7 @@ _COMPUTE_32F, _ONE = 68, np.ones(1, np.float32)
 def _plug_in() -> ctypes.c_long:
     """Returns the count of launches."""
     idle = native.library(Path(__file__).with_name("idle_cuda.cpp").read_text(encoding="utf-8"))
-    for name, entry in plugging.entries().items():
+    for name, entry in plugging.entries():
         native.redirect(entry, getattr(idle, f"idle_{name}", idle.succeed))
 
     def compile_nothing(*_: Any, **__: Any) -> Any:

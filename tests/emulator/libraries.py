@@ -31,22 +31,22 @@ class WithLibraries(Cuda):
         super().__init__()
         self._handles = [None]
 
-    cublasDestroy_v2 = cusparseDestroy = cusparseDestroyMatDescr = Cuda._nothing
+    cublasDestroy = cusparseDestroy = cusparseDestroyMatDescr = Cuda._nothing
     cusparseGetErrorName, cusparseGetErrorString = Cuda.cudaGetErrorName, Cuda.cudaGetErrorString
 
-    def cublasCreate_v2(self, handle):
+    def cublasCreate(self, handle):
         self._handles.append(_Handle())
         write(handle, len(self._handles) - 1, c_size_t)
 
-    cusparseCreate = cusparseCreateMatDescr = cublasCreate_v2
+    cusparseCreate = cusparseCreateMatDescr = cublasCreate
 
     def cusparseGetVersion(self, handle, version):
         write(version, 12600)
 
-    def cublasSetStream_v2(self, handle, stream):
+    def cublasSetStream(self, handle, stream):
         self._handles[handle].stream = stream
 
-    cusparseSetStream = cublasSetStream_v2
+    cusparseSetStream = cublasSetStream
 
     def cublasGetMathMode(self, handle, mode):
         write(mode, self._handles[handle].math_mode)
@@ -114,14 +114,16 @@ class WithLibraries(Cuda):
     def sparse_product(self, matrix, dense):
         return cupy.asarray(matrix.get() @ dense.get())
 
-    def sort(self, dtype, values, keys, shape):
-        self._thrust(dtype, values, shape, lambda rows: rows.sort(kind="stable"))
+    def sort(self, dtype, values, keys, shape, descending=False):
+        self._thrust(dtype, values, shape, descending, lambda rows: rows.sort(kind="stable"))
 
-    def argsort(self, dtype, places, values, keys, shape):
+    def argsort(self, dtype, places, values, keys, shape, descending=False):
         out = _array(places, np.intp, math.prod(shape)).reshape(shape)
-        self._thrust(dtype, values, shape, lambda rows: np.copyto(out, rows.argsort(kind="stable")))
+        self._thrust(dtype, values, shape, descending, lambda rows: np.copyto(out, rows.argsort(kind="stable")))
 
-    def _thrust(self, dtype, values, shape, action):
+    def _thrust(self, dtype, values, shape, descending, action):
+        if descending:
+            raise NotImplementedError("the emulator lacks a descending sort")
         if np.dtype(dtype).kind == "V":
             raise NotImplementedError(f"Sorting arrays with dtype '{dtype}' is not supported")
         self.emulator.record.launches.append("thrust")

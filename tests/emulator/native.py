@@ -43,15 +43,24 @@ def library(source, *flags, headers=()):
 
 
 def runtime_entries():
-    """The address of each function of the CUDA runtime, which CuPy links statically."""
+    """The address of each function of the CUDA runtime, which CuPy before 14.3 links statically."""
     path = next(CUPY.glob("api/runtime*.so"))
     offsets = {name: int(at, 16) for at, name in re.findall(r"^(\w+) [tT] (\w+)$", _symbols(path), re.MULTILINE)}
     base = address_of(ctypes.CDLL(str(path)).PyInit_runtime) - offsets["PyInit_runtime"]
     return {name: base + offset for name, offset in offsets.items() if re.match("cuda[A-Z]", name)}
 
 
+def binding_entries(module):
+    """The address of each function of CUDA that a Cython module wraps for other such modules."""
+    api = ctypes.pythonapi
+    signature_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", api))
+    capsules = importlib.import_module(module).__pyx_capi__
+    return {name: pointer_in(held, signature_of(held)) for name, held in capsules.items() if name.startswith("cu")}
+
+
 def imports_of(module):
-    """The functions that CuPy needs of a library, such as "cublas"."""
+    """The functions of a library, such as "cublas", that CuPy is linked to. From 14.3 there are none."""
     return re.findall(rf"U ({module}\w+)", _symbols(next(CUPY.glob(f"libs/{module}.*so")), "-D"))
 
 

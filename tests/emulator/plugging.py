@@ -16,6 +16,13 @@ from tests.emulator import machine, native, nvrtc
 from tests.emulator.cuda import FAILED
 from tests.emulator.libraries import WithLibraries
 
+_USES_BINDINGS = tuple(map(int, cupy.__version__.split(".")[:2])) >= (14, 3)
+_BINDINGS = (
+    "cuda.bindings.cyruntime",
+    "cuda.bindings.cydriver",
+    "nvmath.bindings.cycublas",
+    "nvmath.bindings.cycusparse",
+)
 _callbacks = []
 
 
@@ -40,27 +47,30 @@ def plugged_in(emulator):
 
 
 def entries():
-    """The address of every function of CUDA that CuPy may call."""
+    """(name, address) of every function of CUDA that CuPy or cuseq may call. A name may have two addresses."""
     major = nvrtc.VERSION[0]
     driver_functions = [name for name in dir(WithLibraries) if re.match("cu[A-Z]", name)]
-    found = native.runtime_entries() | native.empty_library("libcuda.so.1", driver_functions)
-    found |= native.empty_library(f"libcublas.so.{major}", native.imports_of("cublas"))
-    found |= native.empty_library("libcusparse.so.12", native.imports_of("cusparse"))
+    tables = [
+        native.empty_library("libcuda.so.1", driver_functions),
+        native.empty_library(f"libcublas.so.{major}", native.imports_of("cublas")),
+        native.empty_library("libcusparse.so.12", native.imports_of("cusparse")),
+    ]
     for name in ("cublasLt", "nvJitLink"):  # CuPy loads these with those
         native.empty_library(f"lib{name}.so.{major}", [])
-    return found
+    tables += map(native.binding_entries, _BINDINGS) if _USES_BINDINGS else [native.runtime_entries()]
+    return [(name.removesuffix("_v2"), entry) for table in tables for name, entry in table.items()]
 
 
 @functools.cache
 def _installed():
     cuda = WithLibraries()
     found = entries()
-    for name, entry in found.items():
+    for name, entry in found:
         _callbacks.append(_callback(cuda, name))
         native.redirect(entry, _callbacks[-1])
     # CuPy frees its memory when Python can no longer be called.
     succeed = native.library('extern "C" int succeed() { return 0; }').succeed
-    atexit.register(lambda: [native.redirect(entry, succeed) for entry in found.values()])
+    atexit.register(lambda: [native.redirect(entry, succeed) for _, entry in found])
 
     cupy.cuda.compiler._compile_module_with_cache = functools.partial(_module, cuda)
     # These come as machine code.
@@ -90,8 +100,15 @@ def _callback(cuda, name):
     return ctypes.CFUNCTYPE(ctypes.c_size_t, *types)(call)
 
 
-def _module(cuda, source, options=(), *_more, name_expressions=None, **_):
+def _module(
+    cuda, source, options=(), *_more, name_expressions=None, use_bundled_headers=False, use_toolkit_headers=False, **_
+):
     """Nothing is compiled until it is launched, unless CuPy needs mangled names."""
+    # Before 14.3, the options come with these folders in them.
+    if use_toolkit_headers:
+        options = cupy._core.core.add_runtime_include_dirs(options)
+    if use_bundled_headers:
+        options = cupy._core.core.add_cupy_include_dirs(options)
     expressions, module = tuple(name_expressions or ()), cupy.cuda.function.Module()
     entry = source, options, expressions
     cuda.modules.append(entry)
