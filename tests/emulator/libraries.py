@@ -111,8 +111,8 @@ class WithLibraries(Cuda):
 
         self.emulator.enqueue(self._handles[handle].stream, expand)
 
-    def sparse_product(self, matrix, dense):
-        return cupy.asarray(matrix.get() @ dense.get())
+    def sparse_product(self, matrix, dense, transa=False):
+        return cupy.asarray((matrix.get().T if transa else matrix.get()) @ dense.get())
 
     def sort(self, dtype, values, keys, shape, descending=False):
         self._thrust(dtype, values, shape, descending, lambda rows: rows.sort(kind="stable"))

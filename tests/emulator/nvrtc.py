@@ -56,10 +56,19 @@ def to_ptx(source, options=(), expressions=()):
     return _compiled(source, (*options, "-arch=compute_90"), read, expressions)
 
 
+def with_headers(options, bundled=True, toolkit=True):
+    """Add the folders of CuPy's headers and of CUDA's. Before 14.3, CuPy's options come with them."""
+    core = cupy._core.core
+    if not hasattr(core, "add_cupy_include_dirs"):
+        return options
+    options = core.add_runtime_include_dirs(options) if toolkit else options
+    return core.add_cupy_include_dirs(options) if bundled else options
+
+
 def _compiled(source, options, read, expressions=()):
     options = [*options, "-ftz=true", "-default-device"]
     if not any("-std=" in option for option in options):
-        options = list(cupy._core.core.assemble_cupy_compiler_options(tuple(options)))
+        options = list(with_headers(cupy._core.core.assemble_cupy_compiler_options(tuple(options))))
     # CuPy's headers take ten times as long as its kernels, unless they are precompiled.
     faster = ["--pch", f"--pch-dir={_precompiled.name}", "--pch-messages=false"] if "#include" in source else []
 

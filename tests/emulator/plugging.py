@@ -104,13 +104,8 @@ def _module(
     cuda, source, options=(), *_more, name_expressions=None, use_bundled_headers=False, use_toolkit_headers=False, **_
 ):
     """Nothing is compiled until it is launched, unless CuPy needs mangled names."""
-    # Before 14.3, the options come with these folders in them.
-    if use_toolkit_headers:
-        options = cupy._core.core.add_runtime_include_dirs(options)
-    if use_bundled_headers:
-        options = cupy._core.core.add_cupy_include_dirs(options)
     expressions, module = tuple(name_expressions or ()), cupy.cuda.function.Module()
-    entry = source, options, expressions
+    entry = source, nvrtc.with_headers(options, use_bundled_headers, use_toolkit_headers), expressions
     cuda.modules.append(entry)
     module.load(b"%d" % cuda.modules.index(entry))
     if expressions:
