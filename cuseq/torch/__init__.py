@@ -12,7 +12,7 @@ from cuseq.torch._convert import convert  # noqa: E402
 from cuseq.torch._crf import CRF  # noqa: E402
 from cuseq.torch._ctc import CTCLoss, ctc_loss, forced_align  # noqa: E402
 from cuseq.torch._linear_scan import linear_scan  # noqa: E402
-from cuseq.torch._rnn.modules import GRU, LSTM  # noqa: E402
+from cuseq.torch._rnn import GRU, LSTM  # noqa: E402
 from cuseq.torch._segment import segment_reduce, segment_repeat, segment_softmax  # noqa: E402
 
 __all__ = [
@@ -28,3 +28,7 @@ __all__ = [
     "segment_repeat",
     "segment_softmax",
 ]
+
+# Pickles and `torch.fx` graphs name the public module, so that they still open if a file moves.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -10,7 +10,7 @@ from torch.nn.utils import parametrize
 
 from cuseq._ops.crf import MOST_TAGS
 from cuseq.torch._crf import CRF
-from cuseq.torch._rnn.modules import GRU, LSTM
+from cuseq.torch._rnn import GRU, LSTM
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -59,9 +59,6 @@ def convert(model: Model) -> Model:
     for module, ours in converted:
         _change_class(module, ours)
     return model
-
-
-convert.__module__ = "cuseq.torch"
 
 
 def _replacements() -> dict[type, type[nn.Module]]:

@@ -34,13 +34,14 @@ def fallback_reason(*tensors: Tensor | None) -> str | None:
 
 def device_fallback_reason(tensor: Tensor) -> str | None:
     """Why our kernels cannot run on its device now, or None."""
-    if tensor.is_cpu or tensor.is_meta:
+    if tensor.is_cpu:
         return None
     if not tensor.is_cuda:
-        return f"there are no kernels for {tensor.device.type}"
-    if is_captured(tensor):
-        return "a CUDA graph is being captured"
-    return _constant_lack_of_support(tensor.get_device())
+        kind = tensor.device.type
+        return None if kind in ("cpu", "meta") else f"there are no kernels for {kind}"
+    if reason := _constant_lack_of_support(tensor.device.index or 0):
+        return reason
+    return "a CUDA graph is being captured" if is_captured(tensor) else None
 
 
 def falls_back(operation: str, first: Tensor, *others: Tensor | None) -> bool:

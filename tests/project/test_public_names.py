@@ -12,6 +12,11 @@ def test_the_public_surface_is_the_pinned_one():
     assert [entry.name + entry.signature for entry in surface.entries()] == pinned
 
 
+def test_pickles_name_the_public_module_of_the_pytorch_layers():
+    module = importlib.import_module("cuseq.torch")
+    assert {getattr(module, name).__module__ for name in module.__all__} == {"cuseq.torch"}
+
+
 def test_every_other_module_is_private():
     for name in surface.MODULES:
         modules = {module.name for module in pkgutil.iter_modules(importlib.import_module(name).__path__)}

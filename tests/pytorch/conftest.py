@@ -3,6 +3,14 @@ import contextlib
 import pytest
 import torch
 
+from cuseq.torch import _fallback
+
+
+@pytest.fixture(autouse=True)
+def forget_the_gpus():
+    """A GPU that one test found unsupported would send every later test to PyTorch's operations."""
+    _fallback._lack_of_support.cache_clear()
+
 
 @pytest.fixture(params=["cpu", "cuda"])
 def where(request):

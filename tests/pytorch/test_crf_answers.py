@@ -171,7 +171,7 @@ def test_forbidden_tags_and_sequences_leave_gradients_finite():
 def test_a_device_without_kernels_borrows_the_cpus(monkeypatch):
     crf, emissions = model(), emissions_for(MASK)
     expected = crf.decode_nbest(emissions, 2, MASK), listed(crf.spans(emissions, NAMES, MASK))
-    monkeypatch.setattr("cuseq.torch._crf.fallback_reason", lambda *tensors: "no kernels" if tensors else None)
+    monkeypatch.setattr("cuseq.torch._crf.module.device_fallback_reason", lambda tensor: "no kernels")
     assert_close(crf.decode_nbest(emissions, 2, MASK), expected[0])
     assert listed(crf.spans(emissions, NAMES, MASK)) == expected[1]
 

@@ -173,8 +173,8 @@ def test_errors_have_pytorchs_types(name, bad, message):
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"target_lengths": (2, 2)}, ValueError, "must not hold the blank, but label 1 of target 1"),
-        ({"targets": torch.tensor([1, 2, 4])}, IndexError, "below 4, but label 0 of target 1 is 4"),
+        ({"target_lengths": (2, 2)}, RuntimeError, "must not hold the blank, but label 1 of target 1"),
+        ({"targets": torch.tensor([1, 2, 4])}, RuntimeError, "below 4, but label 0 of target 1 is 4"),
         ({"targets": torch.tensor([1, -2, 3])}, RuntimeError, "label 1 of target 0 is -2"),
         ({"targets": jagged(torch.ones(2, 2))}, ValueError, "leave out target_lengths"),
         ({"log_probs": jagged(torch.ones(2, 5, 4))}, ValueError, "leave out input_lengths"),

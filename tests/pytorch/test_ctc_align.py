@@ -69,8 +69,8 @@ def test_equal_labels_in_neighbouring_targets_are_no_repeat():
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"targets": [[1, 2, 0], [1, 2, 2]]}, ValueError, "must not hold the blank"),
-        ({"targets": [[1, 2, 3], [1, 2, 4]]}, ValueError, "below 4, but label 2 of target 1"),
+        ({"targets": [[1, 2, 0], [1, 2, 2]]}, RuntimeError, "must not hold the blank"),
+        ({"targets": [[1, 2, 3], [1, 2, 4]]}, RuntimeError, "below 4, but label 2 of target 1"),
         ({"targets": [[1, 2, 2], [3, 3, 3]]}, RuntimeError, "targets length is too long for CTC: target 1 needs 5"),
         ({"targets": [[1.0], [2.0]]}, RuntimeError, "targets must hold integers"),
         ({"targets": [1, 2]}, RuntimeError, "concatenated and with target_lengths"),

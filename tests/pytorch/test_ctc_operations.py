@@ -111,7 +111,7 @@ def test_gradients_for_each_sample():
 
 def test_labels_are_checked_under_a_transform():
     case = Case("cpu", (5,), ([1, LABELS],))
-    with pytest.raises(IndexError, match="label 1 of target 0"):
+    with pytest.raises(RuntimeError, match="label 1 of target 0"):
         torch.func.grad(ctc_loss)(case.logits, case.targets, *case.lengths)
 
 

@@ -46,7 +46,7 @@ def step_by_step(original, x, resets, start):
 
 
 def episode_by_episode(original, x, resets, start):
-    """Each episode in a call of its own. The second direction starts in a sequence's last one, and ends in its first."""
+    """Each episode in a call of its own. The second direction starts in a sequence's last, and ends in its first."""
     if original.batch_first:
         x, resets = x.transpose(0, 1), resets.T
     is_reverse = (torch.arange(len(start[0]), device=x.device) % 2 == 1)[:, None] & original.bidirectional
@@ -189,7 +189,7 @@ class Policy(nn.Module):
 
 def example_and_another(model):
     """Of different sizes, and with no gradients."""
-    for resets in (RESETS[:3, :2], torch.arange(42).view(7, 6) % 5 == 0):
+    for resets in (RESETS[:3, :2].contiguous(), torch.arange(42).view(7, 6) % 5 == 0):
         x, resets, start = rollout(model, resets)
         yield x.detach(), resets, tuple(each.detach() for each in start)
 
@@ -260,9 +260,9 @@ def test_one_compiled_graph_serves_any_rollout(mode, fullgraph):
     compiled = torch.compile(with_resets, backend="aot_eager", fullgraph=fullgraph, dynamic=True)
     for number, (steps, count) in enumerate([(5, 6), (9, 7)]):
         given = rollout(ours, torch.rand(steps, count) < 0.3)
-        with torch._dynamo.config.patch(allow_rnn=fullgraph):
-            with torch.compiler.set_stance("fail_on_recompile" if number and fullgraph else "default"):
-                assert_alike(ours, theirs, *given, run=compiled)
+        stance = "fail_on_recompile" if number and fullgraph else "default"
+        with torch._dynamo.config.patch(allow_rnn=fullgraph), torch.compiler.set_stance(stance):
+            assert_alike(ours, theirs, *given, run=compiled)
 
 
 @pytest.mark.parametrize(

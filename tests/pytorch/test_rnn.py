@@ -259,7 +259,7 @@ def test_an_lstm_needs_a_pair_of_states():
         (ROWS, STATE[None], RuntimeError, "two hidden states"),
         (ROWS, (STATE[None], None), TypeError, "must be a torch.Tensor, not NoneType"),
         (ROWS, (STATE[None], STATE), RuntimeError, r"Expected hidden size \(1, 1, 4\), got \[1, 4\]"),
-        (ROWS, (STATE[None], STATE[None].double()), RuntimeError, "cx is float64"),
+        (ROWS, (STATE[None], STATE[None].double()), RuntimeError, "cx must be float32 .* but is float64"),
     ],
 )
 def test_errors_of_jagged_input(rows, hx, error, message):
@@ -277,7 +277,7 @@ def test_input_that_the_original_does_not_check(mode):
     with pytest.raises(ValueError, match="ragged in dimension 1"):
         model(jagged([torch.zeros(3, 3), torch.zeros(2, 3)]).transpose(1, 2))
     model.bias_hh_l0 = nn.Parameter(torch.zeros(5))
-    with pytest.raises(RuntimeError, match=r"bias_hh must have shape \((12|16)\), not \(5,\)"):
+    with pytest.raises(RuntimeError, match=r"bias_hh must be float32 of shape \((12|16),\) on cpu, but .* \(5,\)"):
         model(ROWS)
 
 

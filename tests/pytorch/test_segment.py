@@ -140,7 +140,8 @@ def test_half_precision_is_rounded_once(operation, dtype):
 
 @pytest.mark.parametrize("operation", WITH_GRADIENTS[:-1])
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])
-def test_autocast_gives_the_dtypes_of_pytorchs_functions(operation, kind):
+def test_autocast_gives_the_dtypes_of_pytorchs_functions(operation, kind, monkeypatch):
+    monkeypatch.setattr("cuseq.torch._fallback.device_fallback_reason", lambda tensor: None)  # the GPU is not real
     original = getattr(torch, {"min": "amin", "max": "amax"}.get(operation, operation))
     with torch._subclasses.FakeTensorMode():
         x = torch.empty(2, 3, dtype=torch.bfloat16, device=f"{kind}:0")

@@ -50,7 +50,8 @@ def _run(module: Any, cell: Cell, original: Callable[..., Any], input: Any, hx: 
     is_beyond_the_original = is_jagged or resets is not None
 
     weights = weights_in_use(module)
-    initial = () if hx is None else hx if cell.has_memory and isinstance(hx, (tuple, list)) else (hx,)
+    is_pair = cell.has_memory and isinstance(hx, (tuple, list))
+    initial: Sequence[Any] = () if hx is None else hx if is_pair else (hx,)
     # Most calls are plain. They need no further questions, and go round the dispatcher.
     is_plain = not (is_watched() or is_in_dual_level() or x.is_meta) and _PLAIN_TYPES.issuperset(
         map(type, (x.values() if is_jagged else x, *initial, *weights))

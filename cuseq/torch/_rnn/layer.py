@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuseq._api.rnn_arguments import Checker, check_row_count
-from cuseq._device import CPU, Array, Device
+from cuseq._api.rnn_arguments import check_hidden, check_row_count
+from cuseq._device import CPU, Array, Device, device_of
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD
 from cuseq._ops import rnn as ops
@@ -26,10 +26,10 @@ from cuseq.torch._tracing import is_watched
 
 MOST_HIDDEN = ops.MOST_HIDDEN
 _KERNEL_CELLS: dict[str, ops.Cell] = {GRU_CELL.name: ops.GruCell(), LSTM_CELL.name: ops.LstmCell()}
-_NAMES = [
-    [f"{name}{suffix}" for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")] for suffix in ("", "_reverse")
-]
-_PARTS = len(_NAMES[0])
+_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+_NAMES = "hx", "cx", *_WEIGHTS, *(f"{name}_reverse" for name in _WEIGHTS)
+_PARTS = len(_WEIGHTS)
+_COPIED_BY_ONE_THREAD = 32768  # PyTorch's grain; up to here, NumPy's copy is the quicker
 _SETTINGS = (None, None, None)  # the gradients of `offsets`, `mode` and `saves`
 _PLAIN_GRADIENTS = frozenset({Tensor, type(None)})
 
@@ -47,7 +47,7 @@ def run_layer(
     """The hidden state of every row, then the final states. States that are shown to the caller may be changed."""
     h0, c0, *_ = *initial, None, None
     is_tracked = needs_gradients(*weights, x, h0, c0)
-    arguments = x, offsets, cell.name, is_tracked, h0, c0, *_filled(weights, bias)
+    arguments: tuple[Any, ...] = x, offsets, cell.name, is_tracked, h0, c0, *_filled(weights, bias)
     if is_plain:
         return _tracked_layer(*arguments, is_shown) if is_tracked else _forward(*arguments)
     states, *lasts = rnn(*arguments)[: 2 + cell.has_memory]
@@ -117,7 +117,9 @@ def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | No
         log_fallback("rnn backward", reason, x)
         return plain_gradients(_plain_rnn, (x, offsets, mode, False, h0, c0, *weights), are_needed, d_output)
 
-    d_states = torch.zeros_like(states) if d_output[0] is None else d_output[0].contiguous()
+    d_states = torch.zeros_like(states) if d_output[0] is None else d_output[0]
+    if is_plain and (d_states.numel() > _COPIED_BY_ONE_THREAD or d_states.is_cuda):
+        d_states = d_states.contiguous()
     d_c_last = d_output[2] if CELLS[mode].has_memory else None
     backward = _backward if is_plain else rnn_backward
     joined = backward(x, offsets, mode, h0, c0, states, saved, d_states, d_output[1], d_c_last, are_needed[0], *weights)
@@ -256,26 +258,27 @@ def _checked(
 ) -> tuple[Device, Array, LoD, ops.Layer, ops.Carried]:
     """The device, and the arguments that both passes begin with. The kernels trust their sizes."""
     cell = _KERNEL_CELLS[mode]
-    inputs = x.shape[-1]
-    if isinstance(offsets, LoD):
-        lod = offsets
-    else:
-        lod = lod_of(offsets, "input", x.numel() // inputs)
     try:
-        values, state, memory, *given = _arrays(x, h0, c0, *weights)
-        rows = values.reshape(values.size // inputs, inputs)
-        check = Checker.of("weight_hh", given[1], cell.gates)
-        check.array("input", rows, rows.shape)
-        directions = [check.direction(_NAMES[0], given[:_PARTS], cell.gates, inputs)]
-        if given[_PARTS] is not None:
-            directions.append(check.direction(_NAMES[1], given[_PARTS:], cell.gates, inputs))
-        if h0 is not None or c0 is not None:
-            shape = len(directions), len(lod), check.hidden
-            check.array("hx", state, shape)
-            check.array("cx", memory, shape)
-    except (TypeError, ValueError) as error:
-        raise RuntimeError(*error.args) from None  # as the original does
+        values, *given = _arrays(x, h0, c0, *weights)
+    except ValueError as error:  # a tensor on a device that has no arrays
+        raise RuntimeError(*error.args) from None
+    inputs, hidden = values.shape[-1], given[3].shape[-1]
+    rows = values.reshape(values.size // inputs, inputs)
     check_row_count("input", len(rows))
+    check_hidden("weight_hh", hidden)
+    lod = offsets if isinstance(offsets, LoD) else lod_of(offsets, "input", len(rows))
+    directions = [ops.Weights(*parts) for parts in _by_direction(given[2:])]
+
+    device, dtype, width = device_of(rows), rows.dtype, cell.gates * hidden
+    of_a_state = len(directions), len(lod.lengths), hidden
+    of_a_direction = (width, inputs), (width, hidden), (width,), (width,)
+    shapes = of_a_state, of_a_state, *of_a_direction, *of_a_direction
+    for name, array, shape in zip(_NAMES, given, shapes, strict=True):
+        if array is not None and (array.shape != shape or array.dtype != dtype or array.device != rows.device):
+            raise RuntimeError(  # as the original does
+                f"{name} must be {dtype} of shape {shape} on {device.name}, "
+                f"but is {array.dtype} of shape {array.shape} on {device_of(array).name}"
+            )
     # cuDNN's own switch is on by default, so it does not say that the caller asked for less than float32.
-    tf32 = check.device is not CPU and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return check.device, rows, lod, ops.Layer(cell, directions, tf32=tf32), (state, memory)
+    tf32 = device is not CPU and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return device, rows, lod, ops.Layer(cell, directions, tf32=tf32), (given[0], given[1])

@@ -74,7 +74,8 @@ def _step_of(formula: Callable[..., tuple[Tensor, Tensor]], project: Callable[[T
     def step(carried: Tensor, projected: Tensor, flags: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         gates, width = projected.shape[1], weights.shape[1] - 1
         carried = carried.masked_fill(flags, 0.0)
-        state, memory = carried[:, :width], carried[:, width:]
+        # The gradient of a slice needs the number of sequences, which an exported scan cannot save.
+        state, memory = torch.split(carried, [width, carried.shape[1] - width], 1)
         recurrent = linear(state, weights[:gates, :width], weights[:gates, width])
         state, memory = formula(projected, recurrent, state, memory)
         state = project(state, weights[gates:, :width])

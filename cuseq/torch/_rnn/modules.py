@@ -105,9 +105,6 @@ class LSTM(nn.LSTM):
         super().__setstate__(_migrations.recurrent_module(state, LSTM_CELL.name))  # type: ignore[no-untyped-call]
 
 
-GRU.__module__ = LSTM.__module__ = "cuseq.torch"
-
-
 def _for_torchscript(module: nn.Module, ours: type, original: type[nn.Module]) -> nn.Module:
     """The same module as an object of PyTorch's class, the only one whose `forward` TorchScript can compile."""
     if type(module) is not ours:

@@ -16,12 +16,14 @@ from cuseq.torch._rnn.cells import Cell, Results
 from cuseq.torch._rnn.export import exported, needs_own_export
 from cuseq.torch._rnn.loops import fused_at_each_step, looped
 from cuseq.torch._rnn.plain import Stack, fused, on_flat_rows, step_by_step
-from cuseq.torch._tracing import uncompiled
+from cuseq.torch._tracing import is_tracing, uncompiled
 
 
 def original_serves(module: Any, x: Tensor, packed: PackedSequence | None) -> bool:
     """Whether the original's `forward` can run on a padded or packed batch, with no resets, in the present context."""
-    return not (needs_own_export(module, x, packed) if is_exporting() else is_transforming())
+    if is_exporting():
+        return not needs_own_export(module, x, packed)
+    return is_tracing() or not is_transforming()
 
 
 def unusual_weight(weights: Sequence[Any]) -> str | None:

@@ -13,13 +13,13 @@ from cuseq._api.crf import checked_path_count
 from cuseq._batch import Batch
 from cuseq._device.foreign import on_host
 from cuseq._ops.crf import MOST_TAGS
-from cuseq.torch._crf_fallback import Grid, flat_log_likelihood, flat_marginals, flat_paths
-from cuseq.torch._crf_masks import kept_rows
-from cuseq.torch._crf_operations import crf, crf_marginals, realigned, viterbi, viterbi_nbest
-from cuseq.torch._crf_spans import flat_spans, with_padded_positions
-from cuseq.torch._fallback import fallback_reason, log_fallback
+from cuseq.torch._crf.fallback import Grid, flat_log_likelihood, flat_marginals, flat_paths
+from cuseq.torch._crf.masks import kept_rows
+from cuseq.torch._crf.operations import crf, crf_marginals, realigned, viterbi, viterbi_nbest
+from cuseq.torch._crf.spans import flat_spans, with_padded_positions
+from cuseq.torch._fallback import TRANSFORMING, device_fallback_reason, fallback_reason, log_fallback
 from cuseq.torch._forms import Jagged, Masked, Padded, check_tensor
-from cuseq.torch._internals import mark_static, untraced_shape
+from cuseq.torch._internals import SEES_FUNC_TRANSFORMS, mark_static, untraced_shape
 from cuseq.torch._operations import needs_gradients
 from cuseq.torch._tracing import uncompiled
 
@@ -331,13 +331,14 @@ class CRF(nn.Module):
         self, method: str, emissions: Tensor, mask: Tensor | None
     ) -> tuple[Jagged | Masked | Padded, Tensor, list[Tensor]]:
         """For what has no plain version: the form, and the detached rows and chain on a device that has kernels."""
-        if reason := fallback_reason():
+        reason = fallback_reason()
+        if reason and (reason != TRANSFORMING or SEES_FUNC_TRANSFORMS):
             raise NotImplementedError(f"CRF.{method} runs only on cuseq's kernels, but {reason}")
         self._check(emissions, mask)
         form = self._form(emissions, mask)
         chain = [part.detach() for part in self._chain(emissions)]
         rows = _as_floats(form.flatten(emissions).detach(), chain)
-        if fallback_reason(rows):
+        if device_fallback_reason(rows):
             return form, rows.cpu(), [part.cpu() for part in chain]
         return form, rows, chain
 
@@ -351,9 +352,6 @@ class CRF(nn.Module):
         # A replica's parameters, or assigned ones, may have moved without `_apply`.
         fixed = (self._placed if self._placed.device == parts[0].device else self._constraints).to(parts[0])
         return [parts[0] + fixed[:-2], parts[1] + fixed[-2], parts[2] + fixed[-1]]
-
-
-CRF.__module__ = "cuseq.torch"
 
 
 def _stacked(constraints: Sequence[Any], num_tags: int) -> Tensor:

@@ -10,7 +10,7 @@ from cuseq._api.crf_arguments import ChainCall
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import crf as ops
-from cuseq.torch._crf_fallback import flat_log_likelihood, flat_marginals
+from cuseq.torch._crf.fallback import flat_log_likelihood, flat_marginals
 from cuseq.torch._fallback import backward_fallback_reason, log_fallback
 from cuseq.torch._operations import arrays, lod_of, operation, results
 from cuseq.torch._plain_gradients import plain_gradients

@@ -9,11 +9,10 @@ from torch import Tensor
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops.linear_scan.shapes import check_decay, check_initial
 from cuseq.torch._dtypes import FLOATS, accumulator
-from cuseq.torch._errors import MismatchError, NotATensorError, NotFloatError
 from cuseq.torch._forms import Jagged, check_tensor
 from cuseq.torch._internals import assert_in_graph, untraced_shape
-from cuseq.torch._linear_scan_operations import scan
-from cuseq.torch._segment_arguments import Form, read
+from cuseq.torch._lengths import Form, read
+from cuseq.torch._linear_scan.operations import scan
 from cuseq.torch._tracing import as_fx_node, is_readable
 
 
@@ -46,7 +45,7 @@ def linear_scan(
         return as_fx_node(linear_scan, x, decay, initial=initial, reverse=reverse, lengths=lengths)
     rows, form = read("x", x, lengths)
     if rows.dtype not in FLOATS:
-        raise NotFloatError(f"x must hold floats of 16 to 64 bits, not {rows.dtype}")
+        raise TypeError(f"x must hold floats of 16 to 64 bits, not {rows.dtype}")
     decays = _read_decay(decay, x, rows, form)
     if initial is not None:
         _check_operand("initial", initial, rows)
@@ -62,7 +61,7 @@ def _read_decay(decay: Any, x: Tensor, rows: Tensor, form: Form) -> Tensor:
     if isinstance(decay, (int, float)):
         return rows.new_ones((), dtype=accumulator(rows)) * decay  # `full` would be compiled anew for each number
     if not isinstance(decay, Tensor):
-        raise NotATensorError(f"decay must be a torch.Tensor or a real number, not {type(decay).__name__}")
+        raise TypeError(f"decay must be a torch.Tensor or a real number, not {type(decay).__name__}")
     if decay.is_nested:
         decay = _jagged_rows(decay, x, form)
     elif decay.is_cpu and not decay.dim():  # as in PyTorch's own operations, such a number may meet any device
@@ -74,11 +73,9 @@ def _read_decay(decay: Any, x: Tensor, rows: Tensor, form: Form) -> Tensor:
 
 def _jagged_rows(decay: Tensor, x: Tensor, form: Form) -> Tensor:
     if not x.is_nested:
-        raise MismatchError("decay is jagged, but x is not; give both in one form")
+        raise ValueError("decay is jagged, but x is not; give both in one form")
     if decay.dim() != x.dim():
-        raise MismatchError(
-            f"x has {x.dim()} axes, but decay has {decay.dim()}; add the missing one with unsqueeze(-1)"
-        )
+        raise ValueError(f"x has {x.dim()} axes, but decay has {decay.dim()}; add the missing one with unsqueeze(-1)")
     own = Jagged("decay", decay)
     if decay.shape[1] != x.shape[1]:  # they were not made from the very same offsets
         _check_same_lengths(own.offsets, form.offsets)
@@ -90,9 +87,9 @@ def _check_operand(name: str, given: Tensor, rows: Tensor) -> None:
     if given.is_nested or given.layout != torch.strided:
         raise TypeError(f"{name} must be a dense tensor, but has the layout {given.layout}")
     if given.is_complex():
-        raise NotFloatError(f"{name} must hold real numbers, not {given.dtype}")
+        raise TypeError(f"{name} must hold real numbers, not {given.dtype}")
     if given.device != rows.device:
-        raise MismatchError(f"x is on {rows.device}, but {name} is on {given.device}; move one of them first")
+        raise ValueError(f"x is on {rows.device}, but {name} is on {given.device}; move one of them first")
 
 
 def _check_same_lengths(of_decay: Tensor, of_x: Tensor) -> None:

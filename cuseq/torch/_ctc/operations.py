@@ -10,7 +10,7 @@ from cuseq._device import device_of
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD
 from cuseq._ops import ctc as ops
-from cuseq.torch._ctc_arguments import Operands, check_fit, checked
+from cuseq.torch._ctc.arguments import Operands, check_fit, checked
 from cuseq.torch._dtypes import accumulator
 from cuseq.torch._fallback import backward_fallback_reason, log_fallback
 from cuseq.torch._operations import arrays, operation, results

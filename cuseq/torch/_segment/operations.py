@@ -8,9 +8,9 @@ from torch import Tensor
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD
 from cuseq._ops import pooling, segment
-from cuseq.torch import _segment_plain as plain
 from cuseq.torch._fallback import backward_fallback_reason, falls_back
 from cuseq.torch._operations import arrays, lod_of, needs_gradients, operation, results
+from cuseq.torch._segment import plain
 
 _WITHOUT_GRADIENT = {"argmin": torch.int64, "argmax": torch.int64, "any": torch.bool, "all": torch.bool}
 

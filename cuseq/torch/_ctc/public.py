@@ -6,12 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from cuseq._layout.integers import whole_number
-from cuseq.torch import _ctc_fallback
-from cuseq.torch._ctc_arguments import DtypeError, check_tensors, read
-from cuseq.torch._ctc_operations import NO_PATH, PADDING, ctc, ctc_align
+from cuseq.torch._ctc import fallback
+from cuseq.torch._ctc.arguments import check_tensors, read
+from cuseq.torch._ctc.operations import NO_PATH, PADDING, ctc, ctc_align
 from cuseq.torch._dtypes import holds_integers
-from cuseq.torch._errors import MismatchError
-from cuseq.torch._fallback import fallback_reason, log_fallback
+from cuseq.torch._fallback import device_fallback_reason, fallback_reason, log_fallback
 from cuseq.torch._operations import needs_gradients
 from cuseq.torch._tracing import as_fx_node
 
@@ -50,8 +49,7 @@ def ctc_loss(
             adds nothing to the gradient either way.
 
     Raises:
-        ValueError: If a target holds the blank or a label that is out of range, or the lengths do not fit the tensors.
-            The error is also a `RuntimeError`, as PyTorch's are.
+        RuntimeError: If a target holds the blank or an out-of-range label, or the lengths do not fit the tensors.
 
     Examples:
         Three of the four equally likely alignments of two steps spell the target, so the loss is `-log(3 / 4)`.
@@ -136,8 +134,7 @@ def forced_align(
         -1 and the score `-inf` throughout.
 
     Raises:
-        ValueError: If a target needs more time steps than its sequence has. The error is also a `RuntimeError`, as
-            torchaudio's is.
+        RuntimeError: If a target needs more time steps than its sequence has, as in torchaudio.
 
     Examples:
         >>> probs = torch.tensor([[[0.1, 0.8, 0.1], [0.8, 0.1, 0.1], [0.1, 0.1, 0.8], [0.1, 0.1, 0.8]]])
@@ -147,7 +144,7 @@ def forced_align(
     """
     check_tensors(log_probs, targets, "sequences, steps")
     if not holds_integers(targets):
-        raise DtypeError(f"targets must hold integers, not {targets.dtype}")
+        raise RuntimeError(f"targets must hold integers, not {targets.dtype}")
     is_batched = log_probs.dim() == 3
     batch = log_probs if is_batched else log_probs.unsqueeze(0)
     if target_lengths is None and not targets.is_nested and targets.dim() == 1 and batch.shape[0] == 1:
@@ -155,7 +152,7 @@ def forced_align(
     operands, form = read(batch, targets, _or_whole(input_lengths, batch), _or_whole(target_lengths, targets))
     rows = operands.log_probs
     # PyTorch has no aligner to fall back to, so a device without kernels borrows the CPU's.
-    searched = rows.detach().cpu() if _lacks_kernels(rows) else rows.detach()
+    searched = rows.detach().cpu() if device_fallback_reason(rows) else rows.detach()
     paths = ctc_align(searched, *operands[1:], _blank(blank)).to(rows.device)
     scores = rows.gather(-1, paths.clamp(min=0).long().unsqueeze(-1)).squeeze(-1)
     scores = scores.masked_fill(paths == NO_PATH, -torch.inf).masked_fill(paths == PADDING, 0)
@@ -163,9 +160,6 @@ def forced_align(
     if form is not None:
         return form.wrap(paths), form.wrap(scores)
     return (paths, scores) if is_batched else (paths[0], scores[0])
-
-
-CTCLoss.__module__ = "cuseq.torch"
 
 
 def _loss(
@@ -189,7 +183,7 @@ def _loss(
     rows = operands.log_probs
     if reason := fallback_reason(rows):
         log_fallback("ctc", reason, rows)
-        scores = _ctc_fallback.log_likelihood(operands, _blank(blank))
+        scores = fallback.log_likelihood(operands, _blank(blank))
     else:
         scores = ctc(*operands, _blank(blank), needs_gradients(rows))[0]
     losses = (-scores).masked_fill(scores == -torch.inf, 0) if zero_infinity else -scores
@@ -207,7 +201,7 @@ def _blank(blank: Any) -> int:
     try:
         return whole_number("blank", blank)
     except ValueError as error:
-        raise MismatchError(str(error)) from None
+        raise RuntimeError(str(error)) from None
 
 
 def _or_whole(lengths: Any, padded: Tensor) -> Any:
@@ -215,9 +209,5 @@ def _or_whole(lengths: Any, padded: Tensor) -> Any:
     if lengths is not None or padded.is_nested:
         return lengths
     if padded.dim() < 2:
-        raise MismatchError("targets must be (sequences, labels), or else concatenated and with target_lengths")
+        raise RuntimeError("targets must be (sequences, labels), or else concatenated and with target_lengths")
     return torch.full((padded.shape[0],), padded.shape[1], device="cpu")
-
-
-def _lacks_kernels(rows: Tensor) -> bool:
-    return not rows.is_cpu and not rows.is_meta and fallback_reason(rows) is not None

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cuseq.torch._ctc_arguments import Operands, checked
+from cuseq.torch._ctc.arguments import Operands, checked
 from cuseq.torch._dtypes import accumulator
 from cuseq.torch._internals import outside_func_transforms, unwrapped
 from cuseq.torch._tracing import is_readable

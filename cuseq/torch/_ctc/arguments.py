@@ -1,4 +1,4 @@
-"""Reading the arguments of PyTorch's and torchaudio's CTC functions. Errors have their types as well as cuseq's."""
+"""Reading the arguments of PyTorch's and torchaudio's CTC functions. Errors have the types that those raise."""
 
 from typing import Any, NamedTuple
 
@@ -12,16 +12,7 @@ from cuseq._layout.lod import LoD, check_rows
 from cuseq._ops.ctc import Targets
 from cuseq._ragged import Ragged
 from cuseq.torch._dtypes import holds_integers
-from cuseq.torch._errors import MismatchError, NotFloatError
 from cuseq.torch._forms import Jagged, check_tensor
-
-
-class LabelError(MismatchError, IndexError):
-    """A label that the log-probabilities have no column for."""
-
-
-class DtypeError(NotFloatError, NotImplementedError):
-    """A tensor that holds the wrong kind of numbers."""
 
 
 class Operands(NamedTuple):
@@ -36,7 +27,7 @@ class Operands(NamedTuple):
 def read(log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> tuple[Operands, Jagged | None]:
     """The operands of a batch-first or jagged batch, and the form of a jagged one."""
     if not log_probs.is_floating_point():
-        raise DtypeError(f"log_probs must hold floats, not {log_probs.dtype}")
+        raise NotImplementedError(f"log_probs must hold floats, not {log_probs.dtype}")
     form = None
     if log_probs.is_nested:
         form = _jagged("log_probs", log_probs, "input_lengths", input_lengths)
@@ -47,9 +38,9 @@ def read(log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths:
         targets = own.flatten(targets)
         target_lengths = own.offsets.diff()
         if targets.dim() != 1:
-            raise MismatchError("jagged targets must have shape (sequences, ragged)")
+            raise RuntimeError("jagged targets must have shape (sequences, ragged)")
     if targets.dim() not in (1, 2):
-        raise MismatchError(f"targets must be padded or concatenated, but have {targets.dim()} dimensions")
+        raise RuntimeError(f"targets must be padded or concatenated, but have {targets.dim()} dimensions")
     lengths = _lengths("input_lengths", input_lengths), _lengths("target_lengths", target_lengths)
     return Operands(log_probs, targets.detach(), *lengths), form
 
@@ -59,7 +50,7 @@ def check_tensors(log_probs: Tensor, targets: Tensor, padded_axes: str) -> None:
     check_tensor("log_probs", log_probs)
     check_tensor("targets", targets)
     if log_probs.dim() != 3 and (log_probs.dim() != 2 or log_probs.is_nested):
-        raise MismatchError(
+        raise RuntimeError(
             f"log_probs must be ({padded_axes}, labels), (steps, labels) or jagged (sequences, ragged, labels), "
             f"but has shape {tuple(log_probs.shape)}"
         )
@@ -72,10 +63,8 @@ def checked(operands: Operands, blank: int) -> tuple[LoD, Targets]:
     try:
         lod = _rows(input_lengths, shape)
         return lod, checked_targets(_targets(given, target_lengths, len(lod)), blank, len(lod), shape[-1])
-    except IndexError as error:
-        raise LabelError(str(error)) from None
-    except ValueError as error:
-        raise MismatchError(str(error)) from None
+    except (IndexError, ValueError) as error:
+        raise RuntimeError(str(error)) from None
 
 
 def check_fit(lod: LoD, targets: Targets) -> None:
@@ -88,7 +77,7 @@ def check_fit(lod: LoD, targets: Targets) -> None:
     if (is_short := lod.lengths < needed).any():
         at = first(is_short)
         # Callers of torchaudio look for the first words.
-        raise MismatchError(
+        raise RuntimeError(
             f"targets length is too long for CTC: target {at} needs {needed[at]} steps, with a blank between "
             f"repeated labels, but its sequence has {lod.lengths[at]}"
         )
@@ -106,7 +95,7 @@ def _lengths(name: str, given: Any) -> Tensor:
     if not isinstance(given, Tensor):
         raise TypeError(f"{name} must be a tensor, or a tuple or list of integers, not {type(given).__name__}")
     if not holds_integers(given):
-        raise DtypeError(f"{name} must hold integers, not {given.dtype}")
+        raise RuntimeError(f"{name} must hold integers, not {given.dtype}")
     return given.flatten()
 
 

@@ -1,4 +1,4 @@
-"""The CRF's fallback: lays out a call's arguments for `_crf_plain`, and checks those whose values can be read."""
+"""The CRF's fallback: lays out a call's arguments for `plain`, and checks those whose values can be read."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuseq.torch import _crf_plain as plain
-from cuseq.torch._crf_masks import kept_rows
+from cuseq.torch._crf import plain
+from cuseq.torch._crf.masks import kept_rows
 from cuseq.torch._internals import outside_func_transforms, unwrapped
 from cuseq.torch._tracing import is_listable, is_readable, listed
 
 
 class Grid:
-    """A call's emissions, mask and chain, as `_crf_plain` takes them."""
+    """A call's emissions, mask and chain, as `plain` takes them."""
 
     def __init__(self, emissions: Tensor, mask: Tensor | None, chain: Sequence[Tensor], batch_first: bool) -> None:
         transitions, start, end = chain

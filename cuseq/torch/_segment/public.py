@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from cuseq._ops.segment.dtypes import REDUCTIONS
-from cuseq.torch import _segment_operations as along
 from cuseq.torch._autocast import is_autocast
 from cuseq.torch._dtypes import FLOATS, HALVES
 from cuseq.torch._forms import Flat, Jagged, last_size
 from cuseq.torch._internals import untraced_shape
-from cuseq.torch._segment_arguments import Form, check_has_rows, offsets_from, read
+from cuseq.torch._lengths import Form, check_has_rows, offsets_from, read
+from cuseq.torch._segment import operations as along
 from cuseq.torch._tracing import as_fx_node, is_tracing
 
 _INTEGERS_AND_BOOL = torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
