@@ -119,6 +119,18 @@ def test_not_even_nan_crosses_a_reset(mode, options):
     assert_close(found[[0, 2, 3]], expected[[0, 2, 3]])
 
 
+@pytest.mark.parametrize("steps", [1, 4])
+def test_the_resets_may_be_overwritten_before_the_backward_pass(mode, steps):
+    def run(model, x, resets, start):
+        buffer = resets.clone()
+        found = with_resets(model, x, buffer, start)
+        buffer.logical_not_()
+        return found
+
+    ours, theirs = twins(mode)
+    assert_alike(ours, theirs, *rollout(ours, RESETS[:steps]), run=run)
+
+
 @pytest.mark.parametrize("shape", [(0, 2), (3, 0)])
 def test_an_empty_rollout(mode, shape):
     model, _ = twins(mode)

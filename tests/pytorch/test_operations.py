@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import cuseq.torch
 from cuseq.torch import CRF
 from tests.pytorch.common import assert_close, jagged, packed, sequences, with_gradients
-from tests.pytorch.recurrent import flattened
+from tests.pytorch.recurrent import flattened, twins
 
 OFFSETS = torch.tensor([0, 2, 2, 5])
 
@@ -147,6 +147,16 @@ def test_by_default_the_compiler_breaks_its_graph_at_the_module(mode):
     assert not torch._dynamo.config.allow_rnn
 
 
+def test_a_compiled_backward_pass_follows_a_plain_forward_pass(mode):
+    torch.compiler.reset()
+    (ours, theirs), x = twins(mode), torch.randn(5, 2, 3, dtype=torch.float64)
+    loss = ours(x)[0].sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    expected = torch.autograd.grad(theirs(x)[0].sum(), list(theirs.parameters()))
+    assert_close([parameter.grad for parameter in ours.parameters()], list(expected))
+
+
 def test_a_dispatch_mode_sees_the_operations_that_eager_calls_go_round(where, mode):
     class Watcher(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -173,11 +183,11 @@ def test_the_modules_pass_gradcheck_and_run_in_inference_mode(where, mode):
 @pytest.mark.parametrize(
     ("mode", "kind"), [("GRU", "masked"), ("GRU", "sorted"), ("GRU", "jagged"), ("LSTM", "sorted")]
 )
-def test_compiling_with_graph_breaks(where, mode, kind, allow_rnn, monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", allow_rnn)
+def test_compiling_with_graph_breaks(where, mode, kind, allow_rnn):
     torch.compiler.reset()
     model = Tagger(mode).to(where, torch.float64)
     compiled = torch.compile(model, backend="aot_eager")
     for lengths in ([2, 7, 3, 5, 6], [9, 4, 3, 8, 2, 2]):
         given = inputs(kind, lengths, where)
-        assert_close(*(with_gradients(call(*given), model.rnn.parameters()) for call in (compiled, model)))
+        with torch._dynamo.config.patch(allow_rnn=allow_rnn):
+            assert_close(*(with_gradients(call(*given), model.rnn.parameters()) for call in (compiled, model)))

@@ -45,6 +45,8 @@ def past_the_first_step(
             first = uploaded(first, initial[0].device)
         if module.bidirectional:
             first = torch.stack([first, torch.zeros_like(first)] * module.num_layers)
+        elif torch.is_grad_enabled() or not is_plain:
+            first = first.clone()  # the backward pass reads it, and callers refill their rollout buffers
         initial = [state.masked_fill(first, 0) for state in initial]
     # A trace must serve longer input too.
     return initial, resets if is_tracing() or steps > 1 else None

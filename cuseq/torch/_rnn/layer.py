@@ -14,11 +14,11 @@ from torch import Tensor
 from cuseq._api.rnn_arguments import check_hidden, check_row_count
 from cuseq._device import CPU, Array, Device, device_of
 from cuseq._device.tensors import as_torch_would
-from cuseq._layout.lod import LoD
+from cuseq._layout.lod import LoD, derived
 from cuseq._ops import rnn as ops
 from cuseq.torch._fallback import backward_fallback_reason, log_fallback
 from cuseq.torch._internals import bare_apply
-from cuseq.torch._operations import arrays, lod_of, needs_gradients, offsets_tensor, operation, results
+from cuseq.torch._operations import arrays, lod_of, needs_gradients, operation, results
 from cuseq.torch._plain_gradients import plain_gradients
 from cuseq.torch._rnn.cells import CELLS, GRU_CELL, LSTM_CELL, Cell
 from cuseq.torch._rnn.plain import Stack, on_flat_rows, step_by_step
@@ -99,20 +99,22 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     if len(output) > 2 + CELLS[ctx.mode].has_memory:
         saved = output[-1]
         ctx.mark_non_differentiable(saved)
-    ctx.lod, offsets = (offsets, None) if isinstance(offsets, LoD) else (None, offsets)
+    ctx.lod = lod = offsets if isinstance(offsets, LoD) else None
+    if lod is not None:  # the backward pass may not be plain
+        offsets = derived(lod, "offsets as a tensor", lambda: torch.from_numpy(lod.offsets.copy()))
     ctx.save_for_backward(x, offsets, h0, c0, states, saved, *weights)
     ctx.set_materialize_grads(False)
 
 
 def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
     x, offsets, h0, c0, states, saved, *weights = ctx.saved_tensors
-    mode, lod, are_needed = ctx.mode, ctx.lod, ctx.needs_input_grad
+    mode, are_needed = ctx.mode, ctx.needs_input_grad
     reason = backward_fallback_reason(*d_output)
     if saved is None and _saved_width(mode, len(_by_direction(weights)), weights[1].shape[1]):
         reason = "the forward pass was recorded without gradients"
     is_plain = not (reason or is_watched() or x.is_meta) and _PLAIN_GRADIENTS.issuperset(map(type, d_output))
-    if lod is not None:
-        offsets = lod if is_plain else offsets_tensor(lod)
+    if is_plain and ctx.lod is not None:
+        offsets = ctx.lod
     if reason:
         log_fallback("rnn backward", reason, x)
         return plain_gradients(_plain_rnn, (x, offsets, mode, False, h0, c0, *weights), are_needed, d_output)
