@@ -68,7 +68,24 @@ def _run(module: Any, cell: Cell, original: Callable[..., Any], input: Any, hx: 
         return original(input, hx)  # which has its own words for it
     if resets is not None:
         check_resets(resets, x, packed)
+    return _run_checked(module, cell, weights, x, packed, initial, resets, reason, is_plain)
 
+
+_run_uncompiled = uncompiled(_run)
+
+
+def _run_checked(
+    module: Any,
+    cell: Cell,
+    weights: list[Tensor],
+    x: Tensor,
+    packed: PackedSequence | None,
+    initial: Sequence[Tensor],
+    resets: Tensor | None,
+    reason: str | None,
+    is_plain: bool,
+) -> tuple[Any, Any]:
+    """Settle the dtype, the batch axis and the order of the states, and run on PyTorch if there is a `reason`."""
     if is_any_autocast_enabled() and is_autocast(x) and x.dtype in FLOATS and x.dtype != torch.float64:
         dtype = _autocast_dtype(cell, x, packed, initial)
         x, initial, weights = x.to(dtype), _cast(initial, dtype), _cast(weights, dtype)
@@ -95,9 +112,6 @@ def _run(module: Any, cell: Cell, original: Callable[..., Any], input: Any, hx: 
     if is_unbatched:
         return output.squeeze(batch_axis), as_hx(cell, [last.squeeze(1) for last in lasts])
     return output, as_hx(cell, lasts)
-
-
-_run_uncompiled = uncompiled(_run)
 
 
 def _as_a_node(module: nn.Module, input: Any, hx: Any, resets: Any) -> Any:
