@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from cuseq._device import Array, Device, as_array
 from cuseq._device.untyped import typed_like
-from cuseq._layout.lod import LoD, check_grid, check_rows, check_same_offsets, lod_of_lengths
+from cuseq._layout.lod import LoD, check_grid, check_rows, check_same_offsets, dense_lod, lod_of_lengths
 from cuseq._ops import rows
 from cuseq._ragged import Ragged, require_ragged
 
@@ -15,9 +15,13 @@ class Form(NamedTuple):
     lod: LoD
     ragged: bool = False
     width: int | None = None  # the number of time steps, if the array is padded
+    dense: bool = False  # whether it is known that every sequence fills that width
 
     def flat(self, device: Device, array: Array) -> Array:
         """Remove any padding from an array that `read` found to have this form."""
+        if self.dense:
+            sequences, steps, features = array.shape
+            return array.reshape(sequences * steps, features)
         return array if self.width is None else rows.unpad_for_model.run(device, array, self.lod)
 
     def wrap(self, device: Device, values: Array, fill: int = 0) -> Any:
@@ -26,6 +30,8 @@ class Form(NamedTuple):
             return Ragged(values, self.lod)
         if self.width is None:
             return values
+        if self.dense:
+            return values.reshape(len(self.lod.lengths), self.width, values.shape[1])
         return rows.pad.run(device, values, self.lod, self.width, values.dtype.type(fill))
 
     def read_other(self, name: str, given: Any, features: int | None, owner: str) -> "tuple[Array, Form]":
@@ -60,6 +66,18 @@ def read(name: str, x: Any, lengths: Any, features: int | None) -> tuple[Array, 
     except ValueError as error:
         raise ValueError(f"{name}, taken as padded for its shape {array.shape}: {error}") from None
     return array, Form(lod, width=array.shape[1])
+
+
+def read_dense(name: str, x: Any) -> tuple[Array, Form]:
+    """Like `read`, for an array that came with no lengths, so that every sequence is full."""
+    array = as_array(name, x)
+    if array.ndim != 3:
+        raise TypeError(
+            f"{name} is not a Ragged, so it needs lengths=, or else the shape (sequences, steps, features), "
+            f"not {array.shape}"
+        )
+    sequences, steps, _ = array.shape
+    return array, Form(dense_lod(sequences, steps), False, steps, True)
 
 
 def read_any_rows(name: str, x: Any, lengths: Any) -> tuple[Array, Form]:

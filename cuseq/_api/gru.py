@@ -61,7 +61,7 @@ def gru(
 
     Args:
         x: The input. It is a `Ragged` or, with `lengths`, a flat (rows, I) array or a padded (sequences, steps, I)
-            array.
+            array. With no `lengths`, every sequence of the padded array is full.
         w_ih: The input weights, of shape (3H, I). Pass None if `x` is already projected to 3H columns.
         w_hh: The recurrent weights, of shape (3H, H).
         b_ih: The input bias, of shape (3H,), or None.
@@ -72,7 +72,7 @@ def gru(
             it is applied before the product.
         activation: The activation of the candidate state, `"tanh"` or `"relu"`.
         tf32: Whether float32 matrix products on a GPU may use TF32, which is faster and accurate to about 1e-3.
-        lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`.
+        lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`, or is dense.
 
     Returns:
         states: The hidden state at each row, in the form of `x`.
@@ -116,7 +116,7 @@ def gru_gradients(
         d_states: The gradient of the loss with respect to the states, in the form of `x`. The default is zeros.
         d_last: The gradient of the loss with respect to the final states, of shape (sequences, H). The default is
             zeros.
-        states: The states that `gru` returned for the same arguments. Pass them to avoid a second forward pass.
+        states: The states that `gru` returned for the same arguments. On a GPU they save a forward pass.
 
     Returns:
         A `GRUGradients` named tuple.

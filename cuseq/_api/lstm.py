@@ -64,7 +64,7 @@ def lstm(
 
     Args:
         x: The input. It is a `Ragged` or, with `lengths`, a flat (rows, I) array or a padded (sequences, steps, I)
-            array.
+            array. With no `lengths`, every sequence of the padded array is full.
         w_ih: The input weights, of shape (4H, I). Pass None if `x` is already projected to 4H columns.
         w_hh: The recurrent weights, of shape (4H, H).
         b_ih: The input bias, of shape (4H,), or None.
@@ -75,7 +75,7 @@ def lstm(
         peepholes: The peephole weights, of shape (3, H), or None. The first two rows multiply the previous cell
             state in the gates i and f. The third multiplies the new cell state in the gate o.
         tf32: Whether float32 matrix products on a GPU may use TF32, which is faster and accurate to about 1e-3.
-        lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`.
+        lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`, or is dense.
 
     Returns:
         states: The hidden state at each row, in the form of `x`.

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuseq._api.forms import Form, read
+from cuseq._api.forms import Form, read, read_dense
 from cuseq._device import CPU, Array, as_array, common_device, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._device.untyped import is_untyped
 from cuseq._ops.rnn import MOST_HIDDEN, MOST_ROWS, Carried, GruCell, Layer, Weights
+from cuseq._ragged import Ragged
 
 Shape = tuple[int | str, ...]  # a string allows any size
 
@@ -73,7 +74,8 @@ class Checker:
     def input(self, name: str, x: Any, lengths: Any, layer: Layer) -> tuple[Array, Form]:
         """Check a layer's input. Returns its flat or padded array, and its form."""
         inputs = layer.inputs
-        array, form = read(name, x, lengths, inputs)
+        is_dense = lengths is None and not isinstance(x, Ragged)
+        array, form = read_dense(name, x) if is_dense else read(name, x, lengths, inputs)
         return self.rows(name, array, form, inputs), form
 
 

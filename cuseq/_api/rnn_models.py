@@ -62,9 +62,9 @@ class GRU(Stack):
 
         Args:
             x: The input. It is a `Ragged` or, with `lengths`, a flat (rows, features) array or a padded
-                (sequences, steps, features) array.
+                (sequences, steps, features) array. With no `lengths`, every sequence of the padded array is full.
             h0: The initial states, of shape (layers * directions, sequences, H). The default is zeros.
-            lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`.
+            lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`, or is dense.
 
         Returns:
             states: The top layer's state at each row, with the directions concatenated, in the form of `x`.
@@ -75,6 +75,8 @@ class GRU(Stack):
             >>> states, last = model(np.ones((5, 4), np.float32), lengths=[2, 1, 2])
             >>> states.shape, last.shape
             ((5, 16), (2, 3, 8))
+            >>> model(np.ones((3, 2, 4), np.float32))[0].shape  # three sequences of two steps
+            (3, 2, 16)
         """
         states, (last, _) = self._run(x, h0, None, lengths)
         return states, last
@@ -198,10 +200,10 @@ class LSTM(Stack):
 
         Args:
             x: The input. It is a `Ragged` or, with `lengths`, a flat (rows, features) array or a padded
-                (sequences, steps, features) array.
+                (sequences, steps, features) array. With no `lengths`, every sequence of the padded array is full.
             initial: The initial states `(h0, c0)`, each of shape (layers * directions, sequences, H). None stands for
                 zeros, in place of the pair or of either part.
-            lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`.
+            lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`, or is dense.
 
         Returns:
             states: The top layer's hidden state at each row, with the directions concatenated, in the form of `x`.
@@ -212,6 +214,8 @@ class LSTM(Stack):
             >>> states, (h, c) = model(np.ones((5, 4), np.float32), lengths=[2, 1, 2])
             >>> states.shape, h.shape
             ((5, 16), (2, 3, 8))
+            >>> model(np.ones((3, 2, 4), np.float32))[0].shape  # three sequences of two steps
+            (3, 2, 16)
         """
         h0, c0 = pair("initial", initial, "(h0, c0)")
         return self._run(x, h0, c0, lengths)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -27,6 +28,7 @@ from cuseq._views import lod_html, lod_text
 T = TypeVar("T")
 
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
+_FEW_ROWS = 4096  # up to this many, the `LoD` of a dense batch is cached
 _SEQUENCE_INFO = np.dtype(
     [(field, np.int64) for field in ("sequence", "first_row", "rows", "first_subsequence", "length")]
 )
@@ -301,6 +303,19 @@ def _of_plain_lengths(given: Integers) -> LoD:
     lod._levels, lod._lengths = (frozen(offsets),), lengths
     lod._longest, lod._derived = longest, {}
     return lod
+
+
+def dense_lod(sequences: int, steps: int) -> LoD:
+    """The `LoD` of sequences that all have the same length."""
+    return (_cached_dense_lod if max(sequences, sequences * steps) <= _FEW_ROWS else _new_dense_lod)(sequences, steps)
+
+
+def _new_dense_lod(sequences: int, steps: int) -> LoD:
+    return lod_of_valid_levels([np.arange(sequences + 1, dtype=np.int64) * steps])
+
+
+# A streaming model has the same shape in every call, and making a `LoD` would take as long as its step.
+_cached_dense_lod = functools.lru_cache(64)(_new_dense_lod)
 
 
 def longest_of(lod: LoD) -> int:

@@ -182,8 +182,8 @@ def test_past_the_limits_nothing_is_allocated():
         cuseq.gru(huge(2**31, 3), None, huge(3, 1), lengths=[2**31])
     with pytest.raises(ValueError, match="2147483648 rows, but the limit is 2147483647"):
         cuseq.gru(huge(2, 2**30 + 1, 3), None, huge(3, 1), lengths=[2**30] * 2)
-    with pytest.raises(ValueError, match="32769 hidden units, but the limit is 32768"):
-        cuseq.torch.GRU(1, 32769)
+    with pytest.raises(ValueError, match="2147483648 rows, but the limit is 2147483647"):
+        cuseq.gru(huge(2, 2**30, 3), None, huge(3, 1))
     module, row = cuseq.torch.GRU(1, 1), torch.zeros(1, 1)
     packed = rnn.PackedSequence(row.expand(2**31, 1), torch.tensor([2**30] * 2))
     jagged = torch.nested.nested_tensor_from_jagged(row.expand(2**31, 1), torch.tensor([0, 2**31]))
