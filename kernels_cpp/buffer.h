@@ -2,15 +2,26 @@
 #pragma once
 
 #include <Python.h>
+#include <sys/mman.h>
 
 #include <memory>
 #include <new>
 
 #include "vector.h"
 
+// Fresh memory then takes far fewer page faults, and large weights far fewer misses of the TLB. It is only advice.
+inline void ask_for_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t PAGE = 2 << 20;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(start);
+  const uintptr_t first = (address + PAGE - 1) / PAGE * PAGE, stop = (address + bytes) / PAGE * PAGE;
+  if (first < stop) madvise(reinterpret_cast<void*>(first), stop - first, MADV_HUGEPAGE);
+#endif
+}
+
 // Starts on a cache line, and has a spare one at its end: a whole vector may be stored at any of its positions.
 template <class T> class Buffer {
-  static constexpr size_t LINE = 64;
+  static constexpr size_t LINE = 64, LARGE = 4 << 20;
   struct Free {
     void operator()(void* block) const { PyMem_RawFree(block); }
   };
@@ -31,8 +42,12 @@ template <class T> class Buffer {
     if (!block) throw std::bad_alloc();
     first = reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(block.get()) + LINE - 1) / LINE * LINE);
     capacity = count;
+    if (count * sizeof(T) >= LARGE) ask_for_huge_pages(first, count * sizeof(T));
   }
 
   T* data() const { return first; }
   T& operator[](Index at) const { return first[at]; }
 };
+
+// Scratch rows a cache line longer than they need be, so that they do not all fall in the same sets of the cache.
+template <class T> constexpr Index pitch_for(Index count) { return whole_vectors<T>(count) + 64 / sizeof(T); }

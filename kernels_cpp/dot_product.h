@@ -39,7 +39,7 @@ template <int ROWS, class T> void dot_tiles(const Line<T>* lines, Index count, c
 
 template <class T> void multiply_in_place(const Lines<T>& lines, const Matrix<T>& matrix, int threads) {
   const Index blocks = divided_up(matrix.columns, DOT_COLUMNS);
-  split_columns(blocks, lines.count * matrix.depth * matrix.columns / LANES<T>, threads, [&](Range own) {
+  split_step(blocks, lines.count * matrix.depth * matrix.columns / LANES<T>, threads, [&](Range own) {
     for (Index block = own.first; block < own.stop; ++block)
       dot_tiles<DOT_ROWS>(lines.first, lines.count, matrix, block * DOT_COLUMNS);
   });

@@ -18,11 +18,18 @@ constexpr double LN2 = 0.693147180559945309417;
 
 constexpr double factorial(int n) { return n < 2 ? 1 : n * factorial(n - 1); }
 
-// 1 / N! + r / (N + 1)! + ..., up to LAST!.
-template <int N, int LAST, class V> INLINED inline V exponential_series(V r) {
-  constexpr Element<V> TERM = 1 / factorial(N);
-  if constexpr (N == LAST) return all(TERM);
-  else return fused(exponential_series<N + 1, LAST>(r), r, all(TERM));
+// 1 / N! + r / (N + 1)! + ..., up to LAST!. It takes the terms in pairs, so that fewer operations wait for one another.
+template <int N, int LAST, class V> INLINED inline V exponential_series(V r, V squared) {
+  constexpr Element<V> EVEN = 1 / factorial(N), ODD = 1 / factorial(N + 1);
+  const V pair = fused(all(ODD), r, all(EVEN));
+  if constexpr (N + 1 == LAST) return pair;
+  else return fused(exponential_series<N + 2, LAST>(r, squared), squared, pair);
+}
+
+// exp(r) - 1, for r within ln 2 / 2 of zero.
+template <class V> INLINED inline V exponential_less_one(V r) {
+  const V squared = r * r;
+  return fused(exponential_series<2, Format<Element<V>>::SINGLE ? 7 : 13>(r, squared), squared, r);
 }
 
 // 1 / N + s / (N + 2) + ..., up to LAST.
@@ -40,11 +47,11 @@ template <class V> struct Exponential {
     using T = Element<V>;
     using F = Format<T>;
     const V reach = all(T(F::BIAS * LN2)), rounder = all(F::ROUNDER + F::BIAS);
-    x = larger(-reach, smaller(reach, x));
+    x = clamped(x, -reach, reach);
     const V rounded = fused(x, all(T(1 / LN2)), rounder), n = rounded - rounder;
     const V r = fused(n, all(-F::LN2_LOW), fused(n, all(-F::LN2_HIGH), x));
     power = V(Vector<typename F::Bits>(rounded) << F::FRACTION_BITS);
-    rest = r * exponential_series<1, F::SINGLE ? 7 : 13>(r);
+    rest = exponential_less_one(r);
   }
 };
 
@@ -53,7 +60,10 @@ template <class V> INLINED inline V exponential(V x) {
   return fused(split.power, split.rest, split.power);
 }
 
-template <class V> INLINED inline V sigmoid(V x) { return 1 / (1 + exponential(-x)); }
+template <class V> INLINED inline V sigmoid(V x) {
+  const Exponential<V> split(-x);
+  return 1 / fused(split.power, split.rest, split.power + 1);
+}
 
 // Through exp(2x) - 1, which keeps its digits near 0.
 template <class V> INLINED inline V hyperbolic_tangent(V x) {

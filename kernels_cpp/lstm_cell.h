@@ -1,11 +1,12 @@
 // The LSTM cell's arithmetic, forward and backward, in one stage. Gates are in the order i, f, g, o.
+// Its `extra` is the new memory.
 #pragma once
 
 #include "functions.h"
 #include "rnn.h"
 
 struct LstmCell {
-  static constexpr int GATES = 4, INPUT = 0, FORGET = 1, CANDIDATE = 2, OUTPUT = 3;
+  static constexpr int GATES = 4, INPUT = 0, FORGET = 1, CANDIDATE = 2, OUTPUT = 3, MEMORY = GATES;
   static constexpr int MOST_STAGES = 1;
   static constexpr bool HAS_MEMORY = true;
   bool has_peepholes;
@@ -15,55 +16,60 @@ struct LstmCell {
   Range gates_of(int) const { return {0, GATES}; }
   int plain_gates() const { return GATES; }
 
-  // The candidate has no peephole.
-  template <class T> INLINED static Index at_peephole(const Step<T>& step, int number) {
-    return std::min(number, PEEPHOLES - 1) * step.hidden;
+  // Adds a gate's peephole times `factor`, if there are any. The candidate has none.
+  template <class S, class P, class V> INLINED V peeping(const S& step, P part, int number, V factor, V sum) const {
+    if (!has_peepholes) return sum;
+    return fused(part.of(step.peepholes + std::min(number, PEEPHOLES - 1) * step.hidden), factor, sum);
   }
 
-  template <class T, class P> INLINED Vector<T> gate(const Step<T>& step, P part, int number, Vector<T> peeped) const {
-    const Vector<T> sum = step.sum(part, number);
-    return sigmoid(has_peepholes ? fused(part.of(step.peepholes + at_peephole(step, number)), peeped, sum) : sum);
+  template <class T, class P> INLINED Vector<T> open(const Step<T>& step, P part, int number, Vector<T> peeped) const {
+    const Vector<T> gate = sigmoid(peeping(step, part, number, peeped, step.sum(part, number)));
+    part.put(step.gate(number), gate);
+    return gate;
   }
 
-  template <class V> struct Gates {
-    V old_memory, input, forget, candidate, memory, output, squashed;
-  };
-
-  template <class T, class P> INLINED Gates<Vector<T>> gates(const Step<T>& step, P part) const {
-    const Vector<T> old_memory = part.of(step.previous.memory);
-    const Vector<T> input = gate(step, part, INPUT, old_memory);
-    const Vector<T> forget = gate(step, part, FORGET, old_memory);
-    const Vector<T> candidate = hyperbolic_tangent(step.sum(part, CANDIDATE));
-    const Vector<T> memory = fused(forget, old_memory, input * candidate);
-    return {old_memory, input, forget, candidate, memory, gate(step, part, OUTPUT, memory), hyperbolic_tangent(memory)};
+  template <class T> INLINED void open_gates(const Step<T> step) const {
+    each_part<T>(step.hidden, [&](auto part) INLINED {
+      const Vector<T> old_memory = part.of(step.previous.memory);
+      const Vector<T> candidate = hyperbolic_tangent(step.sum(part, CANDIDATE));
+      const Vector<T> input = open(step, part, INPUT, old_memory);
+      const Vector<T> forget = open(step, part, FORGET, old_memory);
+      part.put(step.gate(CANDIDATE), candidate);
+      part.put(step.extra, fused(forget, old_memory, input * candidate));
+    });
   }
 
-  template <class T, class P> INLINED Vector<T> state(const Step<T>& step, P part) const {
-    const auto found = gates(step, part);
-    part.put(step.memory, found.memory);
-    return found.output * found.squashed;
+  template <class T> INLINED void advance(const Step<T> step, T* state) const {
+    each_part<T>(step.hidden, [&](auto part) INLINED {
+      const Vector<T> memory = part.of(step.extra);
+      part.put(state, open(step, part, OUTPUT, memory) * hyperbolic_tangent(memory));
+    });
   }
 
-  // Writes a gate's gradient and its peephole's. Returns `d_peeped` with what goes back through the peephole.
+  // Given the state's gradient, writes those of the gates, and takes the memory's a row back. Returns the previous
+  // state's so far, which is nothing: only the product reaches it.
   template <class T, class P>
-  INLINED Vector<T> gate_back(const Step<T>& step, P part, int number, Vector<T> d_sum, Vector<T> peeped,
-                              Vector<T> d_peeped) const {
-    step.put_gradient(part, number, d_sum);
-    if (!has_peepholes) return d_peeped;
-    part.put(step.extra + at_peephole(step, number), d_sum * peeped);
-    return fused(part.of(step.peepholes + at_peephole(step, number)), d_sum, d_peeped);
+  INLINED Vector<T> begin_back(const StepBack<T>& step, P part, Vector<T> d_state, T* running_d_memory) const {
+    const Vector<T> input = part.of(step.gate(INPUT)), forget = part.of(step.gate(FORGET));
+    const Vector<T> candidate = part.of(step.gate(CANDIDATE)), output = part.of(step.gate(OUTPUT));
+    const Vector<T> squashed = hyperbolic_tangent(part.of(step.gate(MEMORY)));
+    const Vector<T> d_output = d_state * squashed * output * (1 - output);
+    const Vector<T> d_direct = fused(d_state * output, 1 - squashed * squashed, part.of(running_d_memory));
+    const Vector<T> d_memory = peeping(step, part, OUTPUT, d_output, d_direct);
+    const Vector<T> d_input = d_memory * candidate * input * (1 - input);
+    const Vector<T> d_forget = d_memory * part.of(step.previous.memory) * forget * (1 - forget);
+    part.put(step.gradient(INPUT), d_input);
+    part.put(step.gradient(FORGET), d_forget);
+    part.put(step.gradient(CANDIDATE), d_memory * input * (1 - candidate * candidate));
+    part.put(step.gradient(OUTPUT), d_output);
+    const Vector<T> d_old = peeping(step, part, INPUT, d_input, d_memory * forget);
+    part.put(running_d_memory, peeping(step, part, FORGET, d_forget, d_old));
+    return Vector<T>{};
   }
 
-  // Given the state's gradient, writes those of the gates and the old memory. Only the product reaches the old state.
-  template <class T, class P> INLINED Vector<T> begin_back(const Step<T>& step, P part, Vector<T> d_state) const {
-    const auto [old_memory, input, forget, candidate, memory, output, squashed] = gates(step, part);
-    Vector<T> d_memory = fused(d_state * output, 1 - squashed * squashed, part.of(step.memory));
-    d_memory = gate_back(step, part, OUTPUT, d_state * squashed * output * (1 - output), memory, d_memory);
-    step.put_gradient(part, CANDIDATE, d_memory * input * (1 - candidate * candidate));
-    Vector<T> d_old = d_memory * forget;
-    d_old = gate_back(step, part, INPUT, d_memory * candidate * input * (1 - input), old_memory, d_old);
-    d_old = gate_back(step, part, FORGET, d_memory * old_memory * forget * (1 - forget), old_memory, d_old);
-    part.put(step.memory, d_old);
-    return Vector<T>{};
+  // One row's term of a peephole's gradient, once `begin_back` has run.
+  template <class T, class P> INLINED static Vector<T> peephole_term(const StepBack<T>& step, P part, int peephole) {
+    if (peephole == PEEPHOLES - 1) return part.of(step.gradient(OUTPUT)) * part.of(step.gate(MEMORY));
+    return part.of(step.gradient(peephole)) * part.of(step.previous.memory);
   }
 };

@@ -47,8 +47,8 @@ template <auto FUNCTION> void add(std::string name) {
 
 template <class Cell, class T> void add_cell(std::string cell, std::string dtype) {
   add<rnn_pack<Cell, T>>(cell + "_pack_" + dtype);
+  add<rnn_run_packed<Cell, T>>(cell + "_run_packed_" + dtype);
   add<rnn_forward<Cell, T>>(cell + "_forward_" + dtype);
-  add<rnn_scratch_pitch<Cell, T>>(cell + "_scratch_pitch_" + dtype);
   add<rnn_backward<Cell, T>>(cell + "_backward_" + dtype);
 }
 
@@ -126,7 +126,7 @@ void add_all() {
   add<roll_rows>("roll");
   add<first_rows>("first_rows");
   add<group_rows>("group_rows");
-  add<BorrowedTeam::borrow>("borrow_team");
+  add<Crew::borrow>("borrow_team");
   add<widest_vector>("widest_vector");
   exports->methods.push_back({});
 }

@@ -1,98 +1,49 @@
-// Rows times a matrix, for the recurrences and the chains.
-//
-// A matrix is packed into panels of a few vectors' width. A tile keeps the sums of a few rows with one panel in
-// registers, and takes its terms in order. So a row's result depends neither on the other rows nor on the thread.
+// Rows times a matrix, for the recurrences and the chains. The matrix is packed into panels, which tiles multiply.
 #pragma once
 
-#include <array>
-#include <utility>
-
 #include "buffer.h"
-#include "threads.h"
+#include "tile.h"
+#include "transpose.h"
 
-// Sums, a panel's line and one factor fill 32 registers, or 16. Without fused multiply-adds, a product needs one too.
-#if VECTOR_BYTES == 64 || defined(WITH_NEON)
-constexpr int TILE_ROWS = 6, TILE_VECTORS = 4;
-#elif VECTOR_BYTES == 32
-constexpr int TILE_ROWS = 4, TILE_VECTORS = 3;
-#else
-constexpr int TILE_ROWS = 5, TILE_VECTORS = 2;
-#endif
-template <class T> constexpr Index PANEL = TILE_VECTORS * LANES<T>;
-
-// The ordinary product, and Viterbi's.
-struct SumOfProducts {
-  template <class T> static constexpr T NONE = 0;
-  template <class V> INLINED static V fold(V sum, V a, V b) { return fused(a, b, sum); }
-};
-struct BestOfSums {
-  template <class T> static constexpr T NONE = -INFINITE<T>;
-  template <class V> INLINED static V fold(V best, V a, V b) { return larger(a + b, best); }
-};
-
-// out = in * matrix + add. `add` may be null, or be `out`.
-template <class T> struct Line {
-  const T* in;
-  const T* add;
-  T* out;
-};
-
-template <class T> struct Lines {
-  const Line<T>* first;
-  Index count;
-  bool is_padded = true;  // whether `out` may be written up to a whole vector
-  Index stride = 1;   // between the numbers of `in`
-};
-
-// A matrix in the caller's memory. One of its strides is 1.
-template <class T> struct Matrix {
-  const T* data;
-  Index depth, columns;
-  Index depth_stride, column_stride;
-
-  static Matrix of_rows(const T* data, Index rows, Index width) { return {data, rows, width, width, 1}; }
-  Matrix transposed() const { return {data, columns, depth, column_stride, depth_stride}; }
-};
-
-template <class Ring, int ROWS, int VECTORS, class T>
-void tile(const Line<T>* lines, const Lines<T>& batch, const T* panel, Index depth, Index column, int last_lanes) {
-  Vector<T> sums[ROWS][VECTORS];
-#pragma GCC unroll 32
-  for (int i = 0; i < ROWS * VECTORS; ++i) sums[i / VECTORS][i % VECTORS] = all(Ring::template NONE<T>);
-
-  const Index stride = batch.stride;
-  for (Index at = 0; at != depth * stride; at += stride, panel += VECTORS * LANES<T>) {
-    Vector<T> weights[VECTORS];
-#pragma GCC unroll 4
-    for (int v = 0; v < VECTORS; ++v) weights[v] = in_register(load(panel + v * LANES<T>));
-#pragma GCC unroll 8
-    for (int r = 0; r < ROWS; ++r) {
-      const Vector<T> factor = all(lines[r].in[at]);
-#pragma GCC unroll 4
-      for (int v = 0; v < VECTORS; ++v) sums[r][v] = Ring::fold(sums[r][v], factor, weights[v]);
-    }
+// Copies some rows and columns of a matrix to their place in a panel, which is [depth][whole vectors].
+template <class Ring, class T> void pack_panel(const Matrix<T>& matrix, Range rows, Range columns, T* panel) {
+  constexpr T NONE = Ring::template NONE<T>;
+  const Index width = whole_vectors<T>(columns.size());
+  if (matrix.column_stride == 1) {
+    for (Index k = rows.first; k < rows.stop; ++k)
+      each_part<T>(columns.size(), [&](auto part) INLINED {
+        store(panel + k * width + part.at, part.of(matrix.at(k, columns.first), NONE));
+      });
+    return;
   }
-
-  const bool whole = last_lanes == LANES<T>, stores_whole = whole || batch.is_padded;
-#pragma GCC unroll 8
-  for (int r = 0; r < ROWS; ++r) {
-    const Line<T> line = lines[r];
-#pragma GCC unroll 4
-    for (int v = 0; v < VECTORS; ++v) {
-      const Index at = column + v * LANES<T>;
-      const bool inner = v < VECTORS - 1;
-      if (line.add) sums[r][v] += inner || whole ? load(line.add + at) : load_first(line.add + at, last_lanes);
-      inner || stores_whole ? store(line.out + at, sums[r][v]) : store_first(line.out + at, sums[r][v], last_lanes);
-    }
-  }
+  if (width > columns.size())
+    for (Index k = rows.first; k < rows.stop; ++k) store(panel + (k + 1) * width - LANES<T>, all(NONE));
+  transpose(matrix.at(rows.first, columns.first), matrix.column_stride, columns.size(), rows.size(),
+            panel + rows.first * width, width);
 }
 
-template <class Ring, class T, int... SHAPE> constexpr auto every_tile(std::integer_sequence<int, SHAPE...>) {
-  return std::array{&tile<Ring, SHAPE / TILE_VECTORS + 1, SHAPE % TILE_VECTORS + 1, T>...};
-}
+// How some columns are cut into panels. All are full but the last, which takes a vector from the one before rather
+// than be one vector wide: such a tile has too few sums to keep the multipliers busy.
+template <class T> struct Cuts {
+  Range columns = {0, 0};
+  Index count = 0, full = 0, last_start = 0;  // the panels; those that are full; the last one's first column
 
-// Calls `work` with ranges of `count` blocks of columns: one range, or one a thread if the product is large.
-template <class Work> INLINED inline void split_columns(Index count, Index vector_products, int threads, Work work) {
+  Cuts() = default;
+  explicit Cuts(Range columns) : columns(columns), count(divided_up(columns.size(), PANEL<T>)) {
+    last_start = columns.first + (count - 1) * PANEL<T>;
+    if (count > 1 && columns.stop - last_start <= LANES<T>) last_start -= LANES<T>;
+    full = columns.size() % PANEL<T> ? (last_start - columns.first) / PANEL<T> : count;
+  }
+
+  INLINED Range operator[](Index panel) const {
+    if (panel == count - 1) return {last_start, columns.stop};
+    const Index first = columns.first + panel * PANEL<T>;
+    return {first, std::min(first + PANEL<T>, last_start)};
+  }
+};
+
+// Calls `work` with ranges of `count` things: one range, or one a thread if they take long enough.
+template <class Work> INLINED inline void split_step(Index count, Index vector_products, int threads, Work work) {
   constexpr Index WORTH_A_THREAD = 2048;
   if (threads == 1 || vector_products < 2 * WORTH_A_THREAD) return work(Range{0, count});
   const int parts = std::min({Index(threads), count, vector_products / WORTH_A_THREAD});
@@ -100,73 +51,104 @@ template <class Work> INLINED inline void split_columns(Index count, Index vecto
 }
 
 template <class T, class Ring = SumOfProducts> class Panels {
-  static constexpr auto TILES = every_tile<Ring, T>(std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>());
-  Buffer<T> numbers;  // panel after panel, each [depth][its width]; only the last may be narrow
-  Index depth = 0, columns = 0;
+  Buffer<T> numbers;  // panel after panel
+  Index depth = 0;
+  Cuts<T> cuts;
+  bool is_large = false;  // whether it may have to come from memory in each product
 
-  Index count() const { return divided_up(columns, PANEL<T>); }
-  Index columns_of(Index panel) const { return std::min(PANEL<T>, columns - panel * PANEL<T>); }
-  Index width_of(Index panel) const { return whole_vectors<T>(columns_of(panel)); }
-  T* start_of(Index panel) const { return numbers.data() + panel * depth * PANEL<T>; }
+  T* start_of(Range columns) const { return numbers.data() + columns.first * depth; }
 
-  // A cache line of each column at a time: reading across the columns would evict lines before their next use.
-  void pack_transposing(const Matrix<T>& matrix, Index panel) {
-    constexpr Index RUN = 16;
-    const Index width = width_of(panel), used = columns_of(panel);
-    const T* from = matrix.data + panel * PANEL<T> * matrix.column_stride;
-    T* to = start_of(panel);
-    for (Index first = 0; first < depth; first += RUN)
-      for (Index column = 0; column < width; ++column)
-        for (Index k = first; k < std::min(first + RUN, depth); ++k)
-          to[k * width + column] = column < used ? from[column * matrix.column_stride + k] : Ring::template NONE<T>;
+  // One line has too few sums in a panel to keep the multipliers busy, so it takes the full panels in pairs.
+  void multiply_one(const Lines<T>& line, Range own, bool backwards) const {
+    const Index pairs = (std::clamp(cuts.full, own.first, own.stop) - own.first) / 2, turns = own.size() - pairs;
+    for (Index done = 0; done < turns; ++done) {
+      const Index turn = backwards ? turns - 1 - done : done;
+      const Range columns = cuts[own.first + turn + std::min(turn, pairs)];
+      const T* panel = start_of(columns);
+      if (turn < pairs) tile<Ring, 1, 2 * TILE_VECTORS>(line.first, line, panel, depth, columns.first, LANES<T>);
+      else multiply_panel<Ring>(line, panel, depth, columns);
+    }
+  }
+
+  void multiply_many(const Lines<T>& lines, Range own, bool backwards) const {
+    const bool fetches = is_large && lines.count >= 2 * TILE_ROWS;
+    const Index way = backwards ? -1 : 1, end = backwards ? own.first : own.stop - 1;
+    for (Index panel = backwards ? own.stop - 1 : own.first; panel != end + way; panel += way) {
+      const Range columns = cuts[panel];
+      if (fetches && panel < cuts.full && panel != end)
+        multiply_fetching<Ring>(lines, start_of(columns), depth, columns, start_of(cuts[panel + way]));
+      else multiply_panel<Ring>(lines, start_of(columns), depth, columns);
+    }
   }
 
  public:
   Panels() = default;
 
   // Its rows are then to be `set`.
-  void resize(Index new_depth, Index new_columns) {
+  void resize(Index new_depth, Index columns) {
+    constexpr Index LARGE_BYTES = 4 << 20;
     depth = new_depth;
-    columns = new_columns;
+    is_large = depth * columns * Index(sizeof(T)) >= LARGE_BYTES;
+    cuts = Cuts<T>({0, columns});
     numbers.reserve(depth * whole_vectors<T>(columns));
   }
+
+  Index columns() const { return cuts.columns.stop; }
 
   // For a matrix that is one vector wide.
   INLINED Vector<T> vector_of_row(Index k) const { return load(&numbers[k * LANES<T>]); }
 
   void set_row(Index k, const T* row) {
-    for (Index panel = 0; panel < count(); ++panel) {
-      T* to = start_of(panel) + k * width_of(panel);
-      each_part<T>(columns_of(panel), [&](auto part) INLINED {
-        store(to + part.at, part.of(row + panel * PANEL<T>, Ring::template NONE<T>));
-      });
-    }
+    const Matrix<T> repeated = {row, depth, columns(), 0, 1};
+    for (Index panel = 0; panel < cuts.count; ++panel)
+      pack_panel<Ring>(repeated, {k, k + 1}, cuts[panel], start_of(cuts[panel]));
   }
 
+  // Each thread packs the panels that it would multiply, and reads the matrix in the order of its memory.
   explicit Panels(const Matrix<T>& matrix, Index threads = 1) {
+    constexpr Index ROWS_AT_ONCE = 16;
     resize(matrix.depth, matrix.columns);
-    const int parts = threads_for(double(depth) * columns, threads);
+    const Index run = matrix.column_stride == 1 ? ROWS_AT_ONCE : depth;
+    const int parts = threads_for(double(depth) * matrix.columns * sizeof(T), threads);
     share_out(parts, [&](int part) {
-      const bool by_rows = matrix.column_stride == 1;
-      const Range own = share_of(by_rows ? depth : count(), part, parts);
-      for (Index at = own.first; at < own.stop; ++at)
-        by_rows ? set_row(at, matrix.data + at * matrix.depth_stride) : pack_transposing(matrix, at);
+      const Range own = share_of(cuts.count, part, parts);
+      for (Index first = 0; first < depth; first += run)
+        for (Index panel = own.first; panel < own.stop; ++panel)
+          pack_panel<Ring>(matrix, {first, std::min(first + run, depth)}, cuts[panel], start_of(cuts[panel]));
     });
   }
 
-  INLINED void multiply(const Lines<T>& lines, int threads = 1) const {
-    split_columns(count(), lines.count * depth * columns / LANES<T>, threads, [&](Range panels) INLINED {
-      for (Index panel = panels.first; panel < panels.stop; ++panel) {
-        const Index vectors = width_of(panel) / LANES<T>;
-        const int last_lanes = columns_of(panel) - (vectors - 1) * LANES<T>;
-        for (Index done = 0, rows; done < lines.count; done += rows) {
-          // Two medium tiles are faster than a full one and a thin one.
-          const Index left = lines.count - done;
-          rows = left <= TILE_ROWS ? left : std::min<Index>(TILE_ROWS, (left + 1) / 2);
-          const auto run = TILES[(rows - 1) * TILE_VECTORS + vectors - 1];
-          run(lines.first + done, lines, start_of(panel), depth, panel * PANEL<T>, last_lanes);
-        }
-      }
+  // A time loop takes the panels `backwards` in every other step, so as to begin with those that are still in cache.
+  INLINED void multiply(const Lines<T>& lines, int threads = 1, bool backwards = false) const {
+    if (cuts.count == 1) return multiply_panel<Ring>(lines, numbers.data(), depth, cuts.columns);
+    split_step(cuts.count, lines.count * depth * columns() / LANES<T>, threads, [&](Range own) {
+      lines.count == 1 ? multiply_one(lines, own, backwards) : multiply_many(lines, own, backwards);
     });
   }
 };
+
+// The product of `count` lines, which `line_at` makes, with a matrix that is needed only once. A thread packs one panel
+// at a time, which is therefore still in its cache when it is used.
+template <class T, class LineAt>
+void multiply_once(Index count, LineAt line_at, const Matrix<T>& matrix, Index allowed) {
+  constexpr Index MOST_LINES = 384;  // enough to pay for packing a panel
+  const Index vectors = divided_up(matrix.columns, LANES<T>);
+  const int parts = threads_for(double(count) * matrix.depth * vectors, allowed);
+  const bool splits_lines = count >= parts * MOST_LINES / 2 || vectors < parts * TILE_VECTORS;
+  share_out(parts, [&](int part) {
+    const Range own_lines = splits_lines ? share_of(count, part, parts) : Range{0, count};
+    const Range own_vectors = splits_lines ? Range{0, vectors} : share_of(vectors, part, parts);
+    const Cuts<T> cuts({own_vectors.first * LANES<T>, std::min(own_vectors.stop * LANES<T>, matrix.columns)});
+    const Buffer<T> panel(matrix.depth * PANEL<T>);
+    const Index blocks = divided_up(own_lines.size(), MOST_LINES);
+    for (Index block = 0; block < blocks; ++block) {
+      const Range rows = share_of(own_lines.size(), block, blocks);
+      Line<T> lines[MOST_LINES];
+      for (Index i = 0; i < rows.size(); ++i) lines[i] = line_at(own_lines.first + rows.first + i);
+      for (Index at = 0; at < cuts.count; ++at) {
+        pack_panel<SumOfProducts>(matrix, {0, matrix.depth}, cuts[at], panel.data());
+        multiply_panel<SumOfProducts>({lines, rows.size(), false}, panel.data(), matrix.depth, cuts[at]);
+      }
+    }
+  });
+}

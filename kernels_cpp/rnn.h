@@ -1,17 +1,16 @@
 // What the time loops and every cell share. The loops take their cell as a template argument, and know no other.
 //
 // A cell has GATES gates and one or two stages: the products with the recurrent weights that a row needs. The first
-// multiplies the previous state, and the second an operand that the cell's `between` makes. Beside the state, a
-// cell may carry a memory of its own from row to row. Its functions take one row's `Step` and one `Part` of its units:
+// multiplies the previous state, and the second an operand that the cell makes. Beside the state, a cell may carry a
+// memory of its own from row to row. Its functions take one row:
 //
-//   forward:   product, [between, product,] state
-//   backward:  the forward products again; begin_back, [transposed product, between_back,] transposed product
+//   forward:   product, open_gates, [product,] advance
+//   backward:  begin_back, [transposed product, between_back,] transposed product
 #pragma once
 
-#include <optional>
 #include <vector>
 
-#include "dot_product.h"
+#include "product.h"
 #include "slots.h"
 
 constexpr int RNN_SLOTS = 24;  // also the rows that are projected at once
@@ -33,27 +32,34 @@ template <class Cell, class From, class T> void copy_carried(Carried<From> from,
   if (Cell::HAS_MEMORY) std::copy_n(from.memory, hidden, to.memory);
 }
 
-// One row of one direction. Going backward, the cell overwrites the gates' sums with their gradients.
+// One row of one direction, going forward.
 template <class T> struct Step {
   Index hidden;
   const T* peepholes;         // [PEEPHOLES][H] or null
-  T* projected;               // [GATES][H]: the input's products, with their bias
-  T* recurrent;               // [GATES][H]: the recurrent products, with theirs
-  T* extra;                   // what a second stage multiplies; or, going backward, the peepholes' gradients
+  T* gates;                   // [GATES][H]: the input's products with their bias, which the cell turns into its gates
+  T* extra;                   // [H]: the memory, a second stage's operand, or what else the backward pass needs
+  T* recurrent;               // [GATES][H]: the recurrent products with their bias
   Carried<const T> previous;  // [H] each
-  T* memory;                  // [H]: the new memory; or, going backward, its gradient, which the cell takes a row back
 
-  T* of_input(int gate) const { return projected + gate * hidden; }
-  T* of_state(int gate) const { return recurrent + gate * hidden; }
+  T* gate(int number) const { return gates + number * hidden; }
+  T* of_state(int number) const { return recurrent + number * hidden; }
 
   // For a gate that only adds its two products.
-  template <class P> INLINED Vector<T> sum(P part, int gate) const {
-    return part.of(of_input(gate)) + part.of(of_state(gate));
+  template <class P> INLINED Vector<T> sum(P part, int number) const {
+    return part.of(gate(number)) + part.of(of_state(number));
   }
-  template <class P> INLINED void put_gradient(P part, int gate, Vector<T> gradient) const {
-    part.put(of_input(gate), gradient);
-    part.put(of_state(gate), gradient);
-  }
+};
+
+// One row of one direction, going backward. `gradients` may be `gates`, so a cell reads a gate before it writes there.
+template <class T> struct StepBack {
+  Index hidden;
+  const T* peepholes;
+  const T* gates;  // [GATES + 1][H]: a `Step`'s gates, then its `extra`
+  T* gradients;    // of the recurrent products; then of the input's product, for a gate that does more than add the two
+  Carried<const T> previous;
+
+  const T* gate(int number) const { return gates + number * hidden; }
+  T* gradient(int number) const { return gradients + number * hidden; }
 };
 
 // One direction's, in PyTorch's layout. All but `w_hh` may be null.
@@ -73,10 +79,23 @@ template <class Cell, class T> struct Layer {
   auto fields() { return std::tie(cell, directions, inputs, hidden, reverse); }
   Index count() const { return directions.size(); }
   Index width() const { return Cell::GATES * hidden; }
+  Index saved_width() const { return width() + hidden; }
   bool descends(Index direction) const { return reverse != bool(direction); }
   Range columns_of(int stage) const {
     const Range gates = cell.gates_of(stage);
     return {gates.first * hidden, gates.stop * hidden};
+  }
+
+  // How the time loop uses threads.
+  ThreadSplit split(const Sequences& sequences, Index allowed) const {
+    return {sequences.count * count(), sequences.rows() * count(), Index(width() * hidden * sizeof(T)), allowed};
+  }
+
+  // How many threads any part of a pass may use.
+  int threads(const Sequences& sequences, Index allowed) const {
+    const ThreadSplit of_loop = split(sequences, allowed);
+    const double vector_products = double(sequences.rows()) * count() * width() * (hidden + inputs) / LANES<T>;
+    return std::max({of_loop.walkers, of_loop.sharers, threads_for(vector_products / 2, allowed)});
   }
 
   Matrix<T> input_weights(Index d) const { return Matrix<T>::of_rows(directions[d].w_ih, width(), inputs); }
@@ -86,62 +105,32 @@ template <class Cell, class T> struct Layer {
   }
 };
 
-// The forward products of one direction, with packed weights or directly with the caller's.
-template <class Cell, class T> class Products {
-  struct Factor {
-    Matrix<T> matrix;
-    std::optional<Panels<T>> panels;
+// How many sequences each of a direction's walkers is dealt before it draws. Those of like lengths end together, and
+// the first walker to draw would fill all its slots with the last few. So they are all dealt, unless they are many.
+inline Index dealt_to_each(const Sequences& sequences, Index walkers) {
+  constexpr Index MOST_DEALT = 8 * RNN_SLOTS;
+  if (walkers < 2 || !sequences.order || sequences.count > walkers * MOST_DEALT) return RNN_SLOTS;
+  const Index longest = sequences.rows_of(sequences.order[0]).size();
+  const Index shortest = sequences.rows_of(sequences.order[sequences.count - 1]).size();
+  return 4 * shortest >= 3 * longest ? divided_up(sequences.count, walkers) : RNN_SLOTS;
+}
 
-    void multiply(const Lines<T>& lines, int threads) const {
-      panels ? panels->multiply(lines, threads) : multiply_in_place(lines, matrix, threads);
+// Calls `walk(direction, queue, walker)` until all is done. A thread takes one direction of some sequences, and then
+// helps with the other.
+template <class Walk> void walk_directions(const Sequences& sequences, Index directions, int walkers, Walk walk) {
+  // Thread w begins with direction w % D, as walker w / D of that direction's queue.
+  const Index dealt = walkers % directions ? RNN_SLOTS : dealt_to_each(sequences, walkers / directions);
+  Queue queues[] = {{sequences, divided_up(walkers, directions), dealt}, {sequences, walkers / 2, dealt}};
+  share_out(walkers, [&](int walker) {
+    for (Index turn = 0; turn < directions; ++turn) {
+      const Index d = (walker + turn) % directions;
+      walk(d, queues[d], turn ? Slots<RNN_SLOTS>::NO_WALKER : walker / directions);
     }
-  };
-  Layer<Cell, T> layer;
-  Index direction;
-  Factor of_input, of_stage[Cell::MOST_STAGES];
+  });
+}
 
- public:
-  Products(const Layer<Cell, T>& layer, Index direction, bool packed, Index threads)
-      : layer(layer), direction(direction) {
-    const auto prepare = [&](Factor& factor, Matrix<T> weights) {
-      factor.matrix = weights.transposed();
-      if (packed) factor.panels.emplace(factor.matrix, threads);
-    };
-    if (layer.directions[direction].w_ih) prepare(of_input, layer.input_weights(direction));
-    for (int stage = 0; stage < layer.cell.stages(); ++stage)
-      prepare(of_stage[stage], layer.recurrent_weights(direction, stage));
-  }
-
-  // Fills `projected` of each step from its row of x.
-  void project(const T* x, const Index* rows, const Step<T>* steps, int count, int threads) const {
-    const Weights<const T>& weights = layer.directions[direction];
-    Line<T> lines[RNN_SLOTS];
-    for (int i = 0; i < count; ++i) lines[i] = {x + rows[i] * layer.inputs, weights.b_ih, steps[i].projected};
-    if (weights.w_ih) return of_input.multiply({lines, count}, threads);
-    for (int i = 0; i < count; ++i)
-      each_part<T>(layer.width(), [&](auto part) INLINED {
-        const Vector<T> given = part.of(lines[i].in + direction * layer.width());
-        part.put(lines[i].out, weights.b_ih ? given + part.of(weights.b_ih) : given);
-      });
-  }
-
-  // Fills `recurrent` of each step, and `extra` if there are two stages.
-  void recur(const Step<T>* steps, int count, int threads) const {
-    const T* bias = layer.directions[direction].b_hh;
-    const Cell cell = layer.cell;
-    Line<T> lines[RNN_SLOTS];
-    for (int stage = 0; stage < cell.stages(); ++stage) {
-      const Index column = layer.columns_of(stage).first;
-      for (int i = 0; i < count; ++i) {
-        const Step<T> step = steps[i];
-        if constexpr (Cell::MOST_STAGES > 1)
-          if (stage) each_part<T>(step.hidden, [&](auto part) INLINED { cell.between(step, part); });
-        lines[i] = {stage ? step.extra : step.previous.state, bias ? bias + column : nullptr, step.recurrent + column};
-      }
-      of_stage[stage].multiply({lines, count}, threads);
-    }
-  }
-};
-
-// Scratch rows a cache line longer than they need be, so that they do not all fall in the same sets of the cache.
-template <class T> constexpr Index pitch_for(Index count) { return whole_vectors<T>(count) + 64 / sizeof(T); }
+// Calls `work(rows)` for ranges of a time step's rows, on as many of the sharers as the cell's arithmetic is worth.
+template <class T, class Work> INLINED inline void split_rows(int count, Index hidden, int sharers, Work work) {
+  constexpr Index PRODUCTS_A_VECTOR = 64;  // about what a cell costs
+  split_step(count, count * hidden / LANES<T> * PRODUCTS_A_VECTOR, sharers, work);
+}

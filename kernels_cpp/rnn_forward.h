@@ -1,31 +1,43 @@
-// A recurrent layer's forward pass. A thread takes one direction of some sequences, then helps with the other.
+// A recurrent layer's forward pass.
 #pragma once
 
-#include "rnn.h"
+#include <deque>
 
-// The products of every direction. A model keeps them packed; they point at its own copy of the weights.
-template <class Cell, class T> struct Prepared {
-  std::vector<Products<Cell, T>> directions;
-
-  Prepared(const Layer<Cell, T>& layer, bool packed, Index threads) {
-    for (Index d = 0; d < layer.count(); ++d) directions.emplace_back(layer, d, packed, threads);
-  }
-};
+#include "rnn_products.h"
 
 template <class Cell, class T> struct ForwardPass {
   const Layer<Cell, T>& layer;
+  const std::vector<Products<Cell, T>>& products;
   const T* x;                // [rows][inputs]
   Carried<const T> initial;  // [D][sequences][H] or null
-  Carried<T> kept;           // [rows][D][H]; the memories may be null
+  T* states;                 // [rows][D][H]
+  T* saved;                  // [D][rows][saved_width]: each `Step`'s gates and `extra`; or null
   Carried<T> last;           // like `initial`
+  bool is_projected;         // whether `saved` already holds the input's products
+  int sharers;
 
-  void walk(const Products<Cell, T>& products, Index direction, Queue& queue, Index walker, int sharers) const {
+  // One time step of some sequences, whose new states go to the given rows.
+  void advance(Index direction, const Step<T>* steps, const Index* rows, int count, bool is_odd) const {
     const Cell cell = layer.cell;
+    for (int stage = 0; stage < cell.stages(); ++stage) {
+      products[direction].recur(stage, steps, count, sharers, is_odd);
+      split_rows<T>(count, layer.hidden, sharers, [&](Range own) {
+        if (stage == 0)
+          for (Index i = own.first; i < own.stop; ++i) cell.open_gates(steps[i]);
+        if (stage == cell.stages() - 1)
+          for (Index i = own.first; i < own.stop; ++i) cell.advance(steps[i], state_of(direction, rows[i]));
+      });
+    }
+  }
+
+  T* state_of(Index direction, Index row) const { return states + (row * layer.count() + direction) * layer.hidden; }
+
+  void walk(Index direction, Queue& queue, Index walker) const {
     const T* peepholes = layer.directions[direction].peepholes;
-    const Index hidden = layer.hidden, pitch = pitch_for<T>(layer.width());
-    const Index scratch_rows = std::min<Index>(RNN_SLOTS, queue.sequences.rows());
-    const Buffer<T> projected(scratch_rows * pitch), recurrent(scratch_rows * pitch), zeros(hidden, 0);
-    const Buffer<T> extras(scratch_rows * hidden), memories(Cell::HAS_MEMORY * scratch_rows * hidden);
+    const Index hidden = layer.hidden, width = layer.width(), pitch = pitch_for<T>(width);
+    const Index all_rows = queue.sequences.rows(), most_active = std::min<Index>(RNN_SLOTS, queue.sequences.count);
+    const Buffer<T> recurrent(most_active * pitch), zeros(hidden, 0);
+    const Buffer<T> gates(saved ? 0 : std::min<Index>(RNN_SLOTS, all_rows) * pitch), extras(most_active * hidden);
     const Index earlier_sequences = direction * queue.sequences.count;
     const auto at_sequence = [&](const Slot& slot) { return (earlier_sequences + slot.sequence) * hidden; };
 
@@ -36,6 +48,7 @@ template <class Cell, class T> struct ForwardPass {
     const auto finish = [&](const Slot& slot) {
       copy_carried<Cell>(latest[slot.scratch_index], last.at(at_sequence(slot)), hidden);
     };
+    bool is_odd = false;
     for (Slots<RNN_SLOTS> slots(queue, walker, layer.descends(direction)); slots.refill(start, finish);) {
       // With few active sequences, several steps are projected at once, so that the input weights are still reused.
       const int active = slots.size(), ahead = std::min<Index>(RNN_SLOTS / active, slots.common_steps());
@@ -44,47 +57,77 @@ template <class Cell, class T> struct ForwardPass {
       for (int t = 0, i = 0; t < ahead; ++t)
         for (int s = 0; s < active; ++s, ++i) {
           rows[i] = slots.row_after(slots[s], t);
-          steps[i] = {hidden, peepholes, &projected[i * pitch], &recurrent[s * pitch], &extras[s * hidden], {}, {}};
+          T* own = saved ? saved + (direction * all_rows + rows[i]) * layer.saved_width() : &gates[i * pitch];
+          T* extra = saved ? own + width : &extras[slots[s].scratch_index * hidden];
+          steps[i] = {hidden, peepholes, own, extra, &recurrent[s * pitch], {}};
         }
-      products.project(x, rows, steps, ahead * active, sharers);
+      if (!is_projected) products[direction].project(x, rows, steps, ahead * active, sharers);
 
-      for (int first = 0; first < ahead * active; first += active) {
-        for (int s = 0; s < active; ++s) steps[first + s].previous = latest[slots[s].scratch_index];
-        products.recur(steps + first, active, sharers);
+      for (int first = 0; first < ahead * active; first += active, is_odd = !is_odd) {
         for (int s = 0; s < active; ++s) {
-          const int scratch_index = slots[s].scratch_index;
-          const Carried<T> own = kept.at((rows[first + s] * layer.count() + direction) * hidden);
-          Step<T> step = steps[first + s];
-          if (Cell::HAS_MEMORY) step.memory = own.memory ? own.memory : &memories[scratch_index * hidden];
-          each_part<T>(hidden, [&](auto part) INLINED { part.put(own.state, cell.state(step, part)); });
-          latest[scratch_index] = {own.state, step.memory};
+          Carried<const T>& carried = latest[slots[s].scratch_index];
+          steps[first + s].previous = carried;
+          carried = {state_of(direction, rows[first + s]), steps[first + s].extra};
         }
+        advance(direction, steps + first, rows + first, active, is_odd);
       }
       slots.advance(ahead);
     }
   }
+
+  void run(const Sequences& sequences, int walkers) const {
+    walk_directions(sequences, layer.count(), walkers, [&](Index d, Queue& queue, Index w) { walk(d, queue, w); });
+  }
 };
 
-template <class Cell, class T> std::unique_ptr<Prepared<Cell, T>> rnn_pack(Layer<Cell, T> layer, Index threads) {
-  return std::make_unique<Prepared<Cell, T>>(layer, true, threads);
+// One call with these weights, which it `packs` or else reads in place.
+template <class Cell, class T>
+void rnn_forward(Layer<Cell, T> layer, bool packs, Sequences sequences, const T* x, Carried<const T> initial,
+                 T* states, T* saved, Carried<T> last, Index allowed) {
+  const Index rows = sequences.rows(), each_direction = rows * layer.saved_width();
+  const ThreadSplit split = layer.split(sequences, allowed);
+  const int threads = layer.threads(sequences, allowed);
+  // The products of so few rows take about the memory of the packed input weights, and come in one pass over those.
+  const bool projects_all = packs && layer.directions[0].w_ih && rows <= 2 * layer.inputs;
+  Buffer<T> unsaved;
+  if (projects_all && !saved) {
+    unsaved.reserve(layer.count() * each_direction);
+    saved = unsaved.data();
+  }
+  with_threads(threads, [&] {
+    const Prepared<Cell, T> prepared(layer, {packs && !projects_all, packs}, threads);
+    const auto& products = prepared.directions;
+    for (Index d = 0; projects_all && d < layer.count(); ++d)
+      products[d].project_all(x, rows, saved + d * each_direction, threads);
+    const ForwardPass<Cell, T> pass = {layer, products, x, initial, states, saved, last, projects_all, split.sharers};
+    pass.run(sequences, split.walkers);
+  });
 }
 
-// With no `packed` products from `rnn_pack`, it reads the caller's weights without a copy.
+// A model's layers, packed once for any number of calls.
+template <class Cell, class T> using PackedStack = std::deque<Prepared<Cell, T>>;
+
 template <class Cell, class T>
-void rnn_forward(Layer<Cell, T> layer, const Prepared<Cell, T>* packed, Sequences sequences, const T* x,
-                 Carried<const T> initial, Carried<T> kept, Carried<T> last, Index threads) {
-  std::optional<Prepared<Cell, T>> in_place;
-  const auto& products = (packed ? *packed : in_place.emplace(layer, false, threads)).directions;
-  const Index directions = layer.count(), matrix_bytes = layer.width() * layer.hidden * sizeof(T);
-  const ThreadSplit split(sequences.count * directions, sequences.rows() * directions, matrix_bytes, threads);
-  // Thread w begins with direction w % D, as walker w / D of that direction's queue.
-  Queue queues[] = {{sequences, divided_up(split.walkers, directions), RNN_SLOTS},
-                    {sequences, split.walkers / 2, RNN_SLOTS}};
-  const ForwardPass<Cell, T> pass = {layer, x, initial, kept, last};
-  share_out(split.walkers, [&](int walker) {
-    for (Index turn = 0; turn < directions; ++turn) {
-      const Index d = (walker + turn) % directions;
-      pass.walk(products[d], d, queues[d], turn ? Slots<RNN_SLOTS>::NO_WALKER : walker / directions, split.sharers);
-    }
-  });
+std::unique_ptr<PackedStack<Cell, T>> rnn_pack(std::vector<Layer<Cell, T>> layers, Index threads) {
+  auto stack = std::make_unique<PackedStack<Cell, T>>();
+  for (const auto& layer : layers) stack->emplace_back(layer, Packing{true, true}, threads);
+  return stack;
+}
+
+// `initial` and `last` hold one layer after the other, and `states` gets the top layer's.
+template <class Cell, class T>
+void rnn_run_packed(const PackedStack<Cell, T>* stack, Sequences sequences, const T* x, Carried<const T> initial,
+                    T* states, Carried<T> last, Index allowed) {
+  const Index layers = stack->size(), features = stack->front().layer.count() * stack->front().layer.hidden;
+  const Buffer<T> other_states(layers > 1 ? sequences.rows() * features : 0);
+  for (Index number = 0; number < layers; ++number) {
+    const auto& [layer, products] = (*stack)[number];
+    const ThreadSplit split = layer.split(sequences, allowed);
+    const Index own = number * sequences.count * features;
+    T* output = (layers - number) % 2 ? states : other_states.data();
+    const ForwardPass<Cell, T> pass = {
+        layer, products, x, initial.at(own), output, nullptr, last.at(own), false, split.sharers};
+    pass.run(sequences, split.walkers);
+    x = output;
+  }
 }

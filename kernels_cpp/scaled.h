@@ -34,7 +34,7 @@ template <class T> struct Scaled {
     const V whole = fused(x, all(T(1 / LN2)), all(F::ROUNDER)) - F::ROUNDER;
     const V rest = fused(whole, all(-F::LN2_LOW), less_high_part(x, whole));
     const V tamed = smaller(larger(rest, all(T(-0.5))), all(T(0.5)));  // it is larger only beyond REACH
-    return {exponential_series<0, F::SINGLE ? 7 : 13>(tamed), whole};
+    return {1 + exponential_less_one(tamed), whole};
   }
 
   // 0 below the normal numbers, and for NaN.

@@ -27,8 +27,8 @@ class Queue {
   const Sequences sequences;
   const Index walkers, dealt_each;
 
-  Queue(const Sequences& sequences, Index walkers, Index slots)
-      : next(walkers * slots), sequences(sequences), walkers(walkers), dealt_each(slots) {}
+  Queue(const Sequences& sequences, Index walkers, Index dealt_each)
+      : next(walkers * dealt_each), sequences(sequences), walkers(walkers), dealt_each(dealt_each) {}
 
   // The order reverses at each turn, so that no walker always gets the longer sequence.
   Index dealt(Index walker, Index turn) const { return turn * walkers + (turn % 2 ? walkers - 1 - walker : walker); }
@@ -117,15 +117,19 @@ template <int CAPACITY> class Slots {
   }
 };
 
-// Threads either take sequences of their own, or share each product by its columns. Sharing suits a few sequences
-// with a large matrix, since each core then keeps only its part of that in cache.
+// Threads either take sequences of their own, or share each product by its columns. Sharing costs a meeting in every
+// step, but each core then reads only its part of the matrix. That pays if a walker would have too few rows to hide
+// the loads of a matrix that its own cache cannot hold, or if no cache can hold it.
 struct ThreadSplit {
   int walkers, sharers;
 
   ThreadSplit(Index walks, Index rows, Index matrix_bytes, Index allowed) {
-    constexpr Index CACHE_BYTES = 1 << 20, FEW = 12, WORTH_SHARING_BYTES = 256 << 10, ROW_CYCLES = 50;
+    constexpr Index WORTH_SHARING_BYTES = 256 << 10, OWN_CACHE_BYTES = 1 << 20, LAST_CACHE_BYTES = 16 << 20;
+    constexpr Index FEW_EACH = 8, ROW_CYCLES = 50;
     const int threads = threads_for(double(rows) * (matrix_bytes / 32 + ROW_CYCLES), allowed);
-    const bool shares = matrix_bytes > CACHE_BYTES ? walks <= FEW : matrix_bytes >= WORTH_SHARING_BYTES && walks == 1;
+    const Index worth = std::min(allowed, 2 * matrix_bytes / OWN_CACHE_BYTES);
+    const Index few = matrix_bytes > OWN_CACHE_BYTES ? FEW_EACH * worth : matrix_bytes >= WORTH_SHARING_BYTES;
+    const bool shares = walks <= few || matrix_bytes > LAST_CACHE_BYTES;
     walkers = shares ? 1 : std::clamp<Index>(walks, 1, threads);
     sharers = shares ? std::clamp<Index>(allowed, 1, MOST_THREADS) : 1;
   }

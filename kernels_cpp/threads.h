@@ -1,7 +1,7 @@
 // The thread pool. A caller offers parts of its work to idle workers, and takes back those that no worker has begun.
 //
 // So a call never waits for a worker to wake, any number of callers share the pool, and no part may wait for another.
-// A call from PyTorch borrows its threads instead, for all but brief jobs.
+// A call from PyTorch makes workers of that library's threads instead.
 #pragma once
 
 #include <pthread.h>
@@ -10,6 +10,7 @@
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -19,16 +20,17 @@
 #include "vector.h"
 
 constexpr int MOST_THREADS = 256;
+using Microseconds = std::chrono::microseconds;
 
 // Lets one thread wait for a condition. It spins before it sleeps, since a time loop's next step is microseconds away.
 class Signal {
-  static constexpr std::chrono::microseconds SPIN{200};
+  const Microseconds spin;
   std::atomic<bool> asleep{false};
   std::mutex mutex;
   std::condition_variable notified;
 
-  template <class Ready> static bool spin_until(Ready ready) {
-    const auto deadline = std::chrono::steady_clock::now() + SPIN;
+  template <class Ready> bool spin_until(Ready ready) const {
+    const auto deadline = std::chrono::steady_clock::now() + spin;
     do {
       for (int turn = 0; turn < 128; ++turn, relax())
         if (ready()) return true;
@@ -38,6 +40,8 @@ class Signal {
   }
 
  public:
+  explicit Signal(Microseconds spin) : spin(spin) {}
+
   template <class Ready> void await(Ready ready) {
     while (!ready() && !spin_until(ready)) {
       std::unique_lock<std::mutex> lock(mutex);
@@ -72,7 +76,7 @@ struct Job {
 };
 
 class alignas(128) Worker {
-  enum State { IDLE, RESERVED, OFFERED, BUSY, DONE };
+  enum State { IDLE, RESERVED, OFFERED, BUSY, DONE, DISMISSED };
   std::atomic<State> state{IDLE};
   Job job;
   int part;
@@ -82,9 +86,11 @@ class alignas(128) Worker {
   bool change(State from, State to) { return state.compare_exchange_strong(from, to); }
 
  public:
+  explicit Worker(Microseconds spin) : for_worker(spin), for_caller(spin) {}
+
   void run_loop() {
-    for (;;) {
-      for_worker.await([&] { return state == OFFERED; });
+    while (state != DISMISSED) {
+      for_worker.await([&] { return state == OFFERED || state == DISMISSED; });
       if (!change(OFFERED, BUSY)) continue;
       std::fesetenv(&job.environment);
       failure = job.run(part);
@@ -113,10 +119,16 @@ class alignas(128) Worker {
     state = IDLE;
     return found;
   }
+
+  void dismiss() {
+    state = DISMISSED;
+    for_worker.notify();
+  }
 };
 
 // Workers start when first needed, and live as long as the process.
 class Pool {
+  static constexpr Microseconds SPIN{200};
   static inline std::atomic<Worker*> workers[MOST_THREADS] = {};
 
   static void forget_workers() {
@@ -129,7 +141,7 @@ class Pool {
   static Worker& worker(int index) {
     Worker* known = workers[index];
     if (known) return *known;
-    auto fresh = std::make_unique<Worker>();
+    auto fresh = std::make_unique<Worker>(SPIN);
     if (!workers[index].compare_exchange_strong(known, fresh.get())) return *known;
     Worker* const kept = fresh.release();
     try {
@@ -141,60 +153,79 @@ class Pool {
   }
 };
 
-// PyTorch's OpenMP threads spin for milliseconds after each of its operations, on the cores that our workers would
-// need. So a call from PyTorch runs on those threads, through its `GOMP_parallel`.
-class BorrowedTeam {
+// PyTorch's OpenMP threads spin for milliseconds after each of its operations, on the cores that the pool's workers
+// would need. So a call from PyTorch has those threads for its workers, for as long as one `GOMP_parallel` lasts.
+class Crew {
   using Parallel = void (*)(void (*member)(void*), void* shared, unsigned threads, unsigned flags);
+  static constexpr Microseconds SPIN{3000};  // outside the crew, they would spin too
   static inline thread_local Parallel parallel = nullptr;
-  static inline thread_local int last_part = 0;
+  static inline thread_local Crew* led = nullptr;
 
-  const Job& job;
-  const int parts;
-  std::atomic<bool> taken[MOST_THREADS] = {};
+  const Job job;
+  const std::thread::id leader = std::this_thread::get_id();
+  std::deque<Worker> workers;
+  std::atomic<size_t> arrivals{0};
   std::exception_ptr failure;
-  std::mutex mutex;
 
-  BorrowedTeam(const Job& job, int parts) : job(job), parts(parts) {}
+  Crew(const Job& job, int threads) : job(job) {
+    for (int helper = 1; helper < threads; ++helper) workers.emplace_back(SPIN);
+  }
 
-  // Each member starts with the part that it had before, which is in its cache. The team may have any size.
-  void take_parts() {
+  void lead() {
+    led = this;
+    failure = job.run(0);
+    led = nullptr;
+    for (Worker& worker : workers) worker.dismiss();
+  }
+
+  // OpenMP's team may have any size. The leader takes back what it offers to a worker that has no thread.
+  void serve() {
+    const size_t place = arrivals++;
+    if (place >= workers.size()) return;
     std::fenv_t own;
     std::fegetenv(&own);
-    std::fesetenv(&job.environment);
-    for (int turn = 0, first = last_part, done = 0; turn < parts; ++turn) {
-      const int part = (first + turn) % parts;
-      if (taken[part].exchange(true)) continue;
-      if (!done++) last_part = part;
-      if (const std::exception_ptr found = job.run(part)) {
-        const std::lock_guard<std::mutex> lock(mutex);
-        failure = found;
-      }
-    }
+    workers[place].run_loop();
     std::fesetenv(&own);
+  }
+
+  static void join(void* shared) {
+    Crew& crew = *static_cast<Crew*>(shared);
+    std::this_thread::get_id() == crew.leader ? crew.lead() : crew.serve();
   }
 
  public:
   // For this thread's calls; 0 ends the loan.
   static void borrow(Index address) { parallel = reinterpret_cast<Parallel>(address); }
-  static bool is_lent() { return parallel; }
+  static bool can_form() { return parallel && !led; }
 
-  static void run(const Job& job, int parts) {
-    BorrowedTeam team(job, parts);
-    parallel([](void* shared) { static_cast<BorrowedTeam*>(shared)->take_parts(); }, &team, 0, 0);
-    if (team.failure) std::rethrow_exception(team.failure);
+  // The worker for one part of this thread's jobs, or null.
+  static Worker* worker(int part) {
+    if (!led) return &Pool::worker(part);
+    return size_t(part) <= led->workers.size() ? &led->workers[part - 1] : nullptr;
+  }
+
+  // Runs the job's one part on this thread, while the others wait for what it shares out.
+  static void run(const Job& job, int threads) {
+    Crew crew(job, threads);
+    parallel(join, &crew, 0, 0);
+    if (crew.failure) std::rethrow_exception(crew.failure);
   }
 };
 
-// `share_out` without its template. Inlined, it would compile every kernel's loop twice.
-__attribute__((noinline)) inline void run_parts(Job::Call call, const void* work, int parts, bool brief) {
-  if (parts == 1) return call(work, 0);
-  Job job = {call, work, {}};
-  std::fegetenv(&job.environment);
-  if (!brief && BorrowedTeam::is_lent()) return BorrowedTeam::run(job, parts);
+template <class Work> void call_erased(const void* work, int part) { (*static_cast<const Work*>(work))(part); }
+
+// Runs `work()`, which may share out many jobs, with the same threads at hand for all of them.
+template <class Work> void with_threads(int threads, const Work& work) {
+  const auto whole = [&](int) { work(); };
+  const Job job = {call_erased<decltype(whole)>, &whole, {}};
+  threads > 1 && Crew::can_form() ? Crew::run(job, threads) : job.call(job.work, 0);
+}
+
+inline void offer_parts(const Job& job, int parts) {
   Worker* helpers[MOST_THREADS];
-  for (int part = 1; part < parts; ++part) helpers[part] = &Pool::worker(part);
+  for (int part = 1; part < parts; ++part) helpers[part] = Crew::worker(part);
   for (int part = 1; part < parts; ++part)
-    if (!helpers[part]->offer(job, part)) helpers[part] = nullptr;
+    if (helpers[part] && !helpers[part]->offer(job, part)) helpers[part] = nullptr;
 
   std::exception_ptr failure = job.run(0);
   const auto note = [&](std::exception_ptr found) { failure = failure ? failure : found; };
@@ -208,10 +239,18 @@ __attribute__((noinline)) inline void run_parts(Job::Call call, const void* work
   if (failure) std::rethrow_exception(failure);
 }
 
+// `share_out` without its template. Inlined, it would compile every kernel's loop twice.
+__attribute__((noinline)) inline void run_parts(Job::Call call, const void* work, int parts, bool brief) {
+  if (parts == 1) return call(work, 0);
+  Job job = {call, work, {}};
+  std::fegetenv(&job.environment);
+  with_threads(brief ? 1 : parts, [&] { offer_parts(job, parts); });
+}
+
 // Runs `work(part)` for each part, on up to as many threads. A part tends to stay on its thread, and so in its cache.
-// A `brief` job stays with our workers: a borrowed team waits for every member, even one that has lost its core.
+// A `brief` job forms no crew of its own, since OpenMP waits for every member, even one that has lost its core.
 template <class Work> void share_out(int parts, const Work& work, bool brief = false) {
-  run_parts([](const void* erased, int part) { (*static_cast<const Work*>(erased))(part); }, &work, parts, brief);
+  run_parts(call_erased<Work>, &work, parts, brief);
 }
 
 // How many of the `allowed` threads are worth waking for about this many cycles of work.

@@ -192,6 +192,19 @@ constexpr auto differ = [](auto a, auto b) INLINED { return a != b; };
 constexpr auto is_nan = [](auto a) INLINED { return differ(a, a); };
 constexpr auto plus = [](auto a, auto b) INLINED { return a + b; };
 
+// Between two bounds; a NaN stays. Beside a constant, GCC would compare and blend where x86 has one instruction.
+template <class V> INLINED inline V clamped(V x, V low, V high) {
+#if defined(WITH_AVX512)
+  if constexpr (sizeof(Element<V>) == 4) return _mm512_maskz_max_ps(-1, low, _mm512_maskz_min_ps(-1, high, x));
+  else return _mm512_maskz_max_pd(-1, low, _mm512_maskz_min_pd(-1, high, x));
+#elif defined(WITH_AVX2)
+  if constexpr (sizeof(Element<V>) == 4) return _mm256_max_ps(low, _mm256_min_ps(high, x));
+  else return _mm256_max_pd(low, _mm256_min_pd(high, x));
+#else
+  return larger(low, smaller(high, x));
+#endif
+}
+
 // Folds a vector's lanes into one number, half onto half.
 template <class V, class Fold> INLINED inline Element<V> across(V lanes, Fold fold) {
   if constexpr (sizeof(V) == 2 * sizeof(Element<V>)) {

@@ -10,6 +10,7 @@ from cuseq._ops import rnn
 
 # Each sequence's hidden state and, for an LSTM, its cell state. The keys are their names in error messages.
 Named = Mapping[str, Array]
+_ALL_BUT_SAVED = rnn.Needs(saved=False)
 
 
 class LayerCall:
@@ -45,7 +46,7 @@ class LayerCall:
                 d_states = device.zeros(kept[0].shape, self._x.dtype)
             else:
                 d_states = d_states_form.flat(device, d_states)
-            d_x, d_weights, d_initial = rnn.backward.run(*arguments, kept, d_states, d_carried)
+            d_x, d_weights, d_initial = rnn.backward.run(*arguments, kept, d_states, d_carried, _ALL_BUT_SAVED)
             return form.wrap(device, d_x), d_weights, _of_the_direction(d_initial)
 
     def _per_sequence(self, given: Named) -> rnn.Carried:

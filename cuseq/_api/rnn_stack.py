@@ -10,7 +10,7 @@ import numpy as np
 
 from cuseq._api.rnn_arguments import Checker
 from cuseq._api.rnn_stack_arguments import StackPeepholes, checked_stack
-from cuseq._device import Array, Device, device_named
+from cuseq._device import Array, device_named
 from cuseq._device.transfer import transfer
 from cuseq._ops import rnn
 
@@ -36,7 +36,7 @@ class Stack:
         self._options: dict[str, Any] = {"reverse": reverse, "tf32": tf32}
         check, layers = checked_stack(weights, peepholes, cell.gates)
         with check.device as device:
-            self._layers = [rnn.keep(device, rnn.Layer(cell, directions, reverse, tf32)) for directions in layers]
+            self._layers = tuple(rnn.keep(device, rnn.Layer(cell, each, reverse, tf32)) for each in layers)
         self._check = Checker.of("w_hh", self._layers[0].directions[0].w_hh, cell.gates)
 
     @overridable_property
@@ -125,21 +125,15 @@ class Stack:
 
     def _run(self, x: Any, h0: Array, c0: Array, lengths: Any) -> tuple[Any, rnn.Carried]:
         check = self._check
-        layers = self._layers
-        directions = len(layers[0].directions)
-        x, form = check.input("x", x, lengths, layers[0])
+        bottom = self._layers[0]
+        x, form = check.input("x", x, lengths, bottom)
         if h0 is not None or c0 is not None:
-            shape = len(layers) * directions, len(form.lod.lengths), check.hidden
+            shape = len(self._layers) * len(bottom.directions), len(form.lod.lengths), check.hidden
             h0, c0 = check.array("h0", h0, shape), check.array("c0", c0, shape)
         with check.device as device:
             values = form.flat(device, x)
-            lasts = []
-            for index, layer in enumerate(layers):
-                own = slice(index * directions, (index + 1) * directions)
-                initial = None if h0 is None else h0[own], None if c0 is None else c0[own]
-                (values, _), last = rnn.forward.run(device, values, form.lod, layer, initial, False)
-                lasts.append(last)
-            return form.wrap(device, values), _stacked(device, lasts) if len(lasts) > 1 else last
+            states, last = rnn.forward_stack.run(device, values, form.lod, bottom, self._layers[1:], (h0, c0))
+            return form.wrap(device, states), last
 
     def _constructor(self, convert: Callable[[Array], Array]) -> Any:
         peepholes = self._peepholes(convert)
@@ -163,8 +157,3 @@ class Stack:
 
 def _itself(array: Array) -> Array:
     return array
-
-
-def _stacked(device: Device, lasts: list[rnn.Carried]) -> rnn.Carried:
-    states, memories = zip(*lasts, strict=True)
-    return device.xp.concatenate(states), None if memories[0] is None else device.xp.concatenate(memories)

@@ -50,7 +50,7 @@ def dynamic_lstm(
     with check.device as device:
         weights = _our_weights(device, weight, bias)
         layer = rnn.Layer(rnn.LstmCell(weights.peepholes is not None), [weights], bool(is_reverse))
-        (hidden, cell), _ = rnn.forward.run(device, _our_gates(device, values), input.lod, layer, initial, True)
+        hidden, cell = rnn.states_and_memories(device, _our_gates(device, values), input.lod, layer, initial)
         return input.with_values(hidden), input.with_values(cell)
 
 

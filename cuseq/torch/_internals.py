@@ -111,6 +111,8 @@ def unwrapped(tensor: Tensor) -> Tensor:
 # Autograd, jagged tensors and modules.
 
 _function_base = _found("torch._C:_FunctionBase")
+# Whether the backward pass that is running was given `retain_graph=True`.
+is_graph_retained = _found("torch._C._autograd:_get_current_graph_task_keep_graph", _perhaps)
 _HAS_FLAT_WEIGHTS = _found("torch.nn:RNNBase._update_flat_weights") is not None
 
 

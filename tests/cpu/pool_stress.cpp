@@ -1,4 +1,4 @@
-// Eight callers share the pool and a queue of sequences, while workers fall asleep and parts throw.
+// Eight callers share the pool, or lead crews, and walk sequences, while workers fall asleep and parts throw.
 #include <cstdio>
 #include <numeric>
 #include <vector>
@@ -40,16 +40,33 @@ bool every_sequence_is_walked_once(int walkers, Index count) {
   return true;
 }
 
+// Like `GOMP_parallel`, with a team that may be smaller or larger than a job has parts.
+void in_a_team_of_three(void (*member)(void*), void* shared, unsigned, unsigned) {
+  std::thread first(member, shared), second(member, shared);
+  member(shared);
+  first.join();
+  second.join();
+}
+
+bool one_crew_runs_many_jobs(int parts) {
+  bool passed = true;
+  with_threads(parts, [&] {
+    for (int job = 0; job < 10; ++job) passed &= every_part_runs_once(1 + job % 6, false);
+  });
+  return passed;
+}
+
 int main() {
   std::atomic<int> passed{0};
   std::vector<std::thread> callers;
   for (int caller = 0; caller < 8; ++caller)
     callers.emplace_back([&, caller] {
+      if (caller % 2) Crew::borrow(reinterpret_cast<Index>(in_a_team_of_three));
       for (int round = 0; round < 300; ++round) {
         const int parts = 1 + (caller + round) % 5;
         if (round % 50 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
         passed += every_part_runs_once(parts, round % 20 == 0) && a_failure_reaches_the_caller(parts) &&
-                  every_sequence_is_walked_once(parts, round * 5);
+                  every_sequence_is_walked_once(parts, round * 5) && one_crew_runs_many_jobs(parts);
       }
     });
   for (auto& caller : callers) caller.join();

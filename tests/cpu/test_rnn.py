@@ -37,11 +37,32 @@ def test_threads_that_share_each_product(cpu, on_threads, kernel, hidden, length
 
 @pytest.mark.parametrize("cell", ["gru", "peepholes"])
 def test_more_rows_than_are_summed_at_once(cpu, on_threads, cell):
-    on_threads(2, check_layer, cpu, [100, 40, 0, 130], 40, np.float64, 1, cell=cell)
+    on_threads(2, check_layer, cpu, [100, 40, 0, 130] * 4, 40, np.float64, 1, cell=cell)
+
+
+@pytest.mark.parametrize("cell", ["gru", "peepholes"])
+@pytest.mark.parametrize(("lengths", "inputs"), [([30, 9], 203), ([20] * 45, 451)])
+def test_all_rows_projected_at_once_with_the_columns_or_the_rows_shared_out(cpu, on_threads, cell, lengths, inputs):
+    on_threads(2, check_layer, cpu, lengths, 41, cell=cell, inputs=inputs)
+
+
+@pytest.mark.parametrize("sequences", [8, 21])
+def test_weights_so_large_that_they_are_fetched_ahead(cpu, on_threads, sequences):
+    on_threads(3, check_layer, cpu, [4] * sequences, 365, np.float64, 1, cell="lstm")
+
+
+@pytest.mark.parametrize("hidden", [*range(8, 80, 8), 81, 130])
+def test_every_cut_into_panels_for_one_sequence(cpu, hidden):
+    check_layer(cpu, [33], hidden, directions=1)
+
+
+@pytest.mark.parametrize(("threads", "directions"), [(2, 1), (3, 1), (3, 2), (4, 2)])
+def test_like_lengths_that_are_all_dealt_out(cpu, on_threads, threads, directions):
+    on_threads(threads, check_layer, cpu, [4, 3] * 50 + [4], 64, directions=directions, cell="lstm")
 
 
 @pytest.mark.parametrize("cell", ["gru", "reset before", "peepholes"])
-@pytest.mark.parametrize(("hidden", "lengths"), [(50, LENGTHS), (200, [40]), (300, [3, 1, 2])])
+@pytest.mark.parametrize(("hidden", "lengths"), [(50, LENGTHS), (50, [9] * 70), (200, [40]), (300, [5, 3, 4] * 3)])
 def test_results_do_not_depend_on_the_threads(on_threads, cell, hidden, lengths):
     variant = VARIANTS[cell]
     case = variant.case(lengths, hidden) | {"lengths": lengths}

@@ -26,7 +26,7 @@ def rnn_arguments(where, mode, optional):
     h0 = (2, 3, 2) if optional else None
     c0 = h0 if has_memory else None
     x, *others = drawn(where, (5, 3), h0, c0, *direction, *(direction if optional else [None] * 4))
-    return x, OFFSETS, mode, has_memory, *others
+    return x, OFFSETS, mode, True, *others
 
 
 def crf_arguments(where):
@@ -42,12 +42,18 @@ def detached(tensors):
 def test_rnn_passes_opcheck_and_gradcheck(where, mode, optional):
     x, offsets, _, _, h0, c0, *weights = arguments = rnn_arguments(where, mode, optional)
     torch.library.opcheck(torch.ops.cuseq.rnn.default, arguments)
-    states, h_last, c_last, memories = [*torch.ops.cuseq.rnn(*arguments), None, None][:4]
-    given = x, offsets, mode, h0, c0, states, memories, states + 1, h_last, c_last, optional, *weights
+    states, h_last, *others = torch.ops.cuseq.rnn(*arguments)
+    c_last = others.pop(0) if mode == "LSTM" else None
+    saved = others.pop() if others else None
+    given = x, offsets, mode, h0, c0, states, saved, states + 1, h_last, c_last, optional, True, *weights
     torch.library.opcheck(torch.ops.cuseq.rnn_backward.default, detached(given))
+    for_x_alone = *given[:10], True, False, *weights
+    torch.library.opcheck(torch.ops.cuseq.rnn_backward.default, detached(for_x_alone))
     is_emulated = x.is_cuda and where.type == "cpu"
     assert torch.autograd.gradcheck(
-        lambda *given: tuple(torch.ops.cuseq.rnn(*given)[:3]), arguments, fast_mode=is_emulated and mode == "LSTM"
+        lambda *given: tuple(torch.ops.cuseq.rnn(*given)[: 3 if mode == "LSTM" else 2]),
+        arguments,
+        fast_mode=is_emulated and mode == "LSTM",
     )
 
 

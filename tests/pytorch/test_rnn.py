@@ -463,7 +463,13 @@ def bytes_kept_for_backward(model, x):
     return sum(sizes.values()) - sum(parameter.nbytes for parameter in model.parameters())
 
 
-def test_training_keeps_one_memory_a_row_beyond_the_gru(where):
+def test_training_keeps_less_than_the_original(cpu, mode):
+    x = packed(sequences([900, 100, 400], 3))
+    ours, theirs = (bytes_kept_for_backward(model, x) for model in twins(mode, num_layers=2, bidirectional=True))
+    assert ours < theirs
+
+
+def test_training_keeps_one_more_vector_a_row_than_the_gru(where):
     x = packed(sequences([9, 1, 4], 3, where))
     gru, lstm = (twins(mode, where, num_layers=2, bidirectional=True)[0] for mode in ("GRU", "LSTM"))
     rows, layers, directions = 14, 2, 2
@@ -471,7 +477,7 @@ def test_training_keeps_one_memory_a_row_beyond_the_gru(where):
 
 
 @pytest.mark.parametrize("way", ["no_grad", "inference_mode", "frozen"])
-def test_inference_allocates_no_memories(cpu, way):
+def test_inference_keeps_no_gates(cpu, way):
     def peak():
         model(x)
         tracemalloc.start()
@@ -481,8 +487,8 @@ def test_inference_allocates_no_memories(cpu, way):
         return most
 
     model, x = LSTM(1, 16, batch_first=True), torch.zeros(8, 2000, 1)
-    memories = 8 * 2000 * 16 * 4
+    gates_and_memories = 8 * 2000 * 5 * 16 * 4
     in_training = peak()
     model.requires_grad_(way != "frozen")
     with torch.enable_grad() if way == "frozen" else getattr(torch, way)():
-        assert in_training - peak() == pytest.approx(memories, rel=0.02)
+        assert in_training - peak() == pytest.approx(gates_and_memories, rel=0.02)

@@ -59,9 +59,11 @@ VARIANTS = {
 USUAL = ["gru", "reset before", "lstm", "peepholes"]
 
 
-def check_layer(device, lengths, hidden, dtype=np.float32, directions=2, *, cell="gru", reverse=False, backward=True):
+def check_layer(
+    device, lengths, hidden, dtype=np.float32, directions=2, *, cell="gru", reverse=False, backward=True, inputs=5
+):
     variant = VARIANTS[cell]
-    cases = [variant.case(lengths, hidden, dtype, seed=d) for d in range(directions)]
+    cases = [variant.case(lengths, hidden, dtype, inputs, seed=d) for d in range(directions)]
     x, rng = cases[0]["x"], np.random.default_rng(9)
     d_states = rng.normal(size=(len(x), directions, hidden)).astype(dtype)
     d_last = [rng.normal(size=(directions, len(lengths), hidden)).astype(dtype) for _ in variant.starts]
@@ -71,10 +73,11 @@ def check_layer(device, lengths, hidden, dtype=np.float32, directions=2, *, cell
     arguments = device.put(x), cuseq.LoD.from_lengths(lengths), layer, _carried(device, initial)
 
     kept, last = rnn.forward(*arguments, backward)
-    assert (kept[1] is not None) == (variant.cell.has_memory and backward)
+    width = rnn.saved_width(device.xp is not np, variant.cell, x.itemsize, hidden) if backward else 0
+    assert kept[1].shape == (len(x), directions * width) if width else kept[1] is None
     if backward:
         d_rows = device.put(d_states.reshape(len(x), -1))
-        d_x, d_weights, d_initial = rnn.backward(*arguments, kept, d_rows, _carried(device, d_last))
+        d_x, d_weights, d_initial = rnn.backward(*arguments, kept, d_rows, _carried(device, d_last), rnn.Needs())
         d_weights = device.get(d_weights._asdict())
         found = {name: np.split(joined, directions) for name, joined in d_weights.items() if joined is not None}
         found |= dict(zip(variant.starts, device.get(d_initial), strict=False))

@@ -1,22 +1,27 @@
 """One recurrent layer, in one or two directions, with any cell. Every array has the same float dtype.
 
-    kept, last = forward(x, lod, layer, initial, keeps_memories)
-    d_x, d_weights, d_initial = backward(x, lod, layer, initial, kept, d_states, d_last)
+    kept, last = forward(x, lod, layer, initial, saves)
+    d_x, d_weights, d_initial = backward(x, lod, layer, initial, kept, d_states, d_last, needs)
+    states, last = forward_stack(x, lod, bottom, above, initial)
 
-`kept`, `initial`, `last` and the gradients of those two are `Carried` pairs. The arrays of `kept` are (rows, D * H),
-and the others are (D, sequences, H); as arguments, these may be None for zeros. `d_weights` has one direction's rows
-after the other's. The forward pass saves no gates: once every state and memory is known, matrix products give the
-gates of all rows at once.
+`initial`, `last` and their gradients are `Carried` pairs of (D, sequences, H) arrays; as arguments, these may be None
+for zeros. `kept` is the states, (rows, D * H), and what else a pass that `saves` leaves for the backward pass: None, or
+an array of (rows, D * `saved_width`) whose layout is the implementation's own. `d_weights` has one direction's rows
+after the other's. `forward_stack` takes a model's layers, which `keep` made, and the states of one after the other's.
 """
 
 from typing import Any
 
-from cuseq._device import Array, Device, Gpu
+import numpy as np
+
+from cuseq._device import CPU, Array, Device, Gpu
+from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
 from cuseq._ops.rnn import cpu, gpu, gpu_grid, gpu_solo, gpu_step, reference
 from cuseq._ops.rnn.gru import GruCell
-from cuseq._ops.rnn.layer import MOST_HIDDEN, MOST_ROWS, Carried, Cell, Layer, Problem, StackWeights, Weights
+from cuseq._ops.rnn.layer import MOST_HIDDEN, MOST_ROWS, Carried, Cell, Layer, Needs, Problem, StackWeights, Weights
 from cuseq._ops.rnn.lstm import LstmCell
+from cuseq._ops.rnn.stack import layer_by_layer
 from cuseq._ops.table import Operation, on_numpy
 
 __all__ = [
@@ -27,12 +32,16 @@ __all__ = [
     "GruCell",
     "Layer",
     "LstmCell",
+    "Needs",
     "Problem",
     "StackWeights",
     "Weights",
     "backward",
     "forward",
+    "forward_stack",
     "keep",
+    "saved_width",
+    "states_and_memories",
 ]
 
 
@@ -50,6 +59,27 @@ forward = Operation("rnn", _forward_problem, on_gpu=_ON_GPU, on_cpu=[*_COMPILED,
 backward = Operation(
     "rnn backward", _backward_problem, on_gpu=_ON_GPU, on_cpu=[*_COMPILED, on_numpy(reference.backward)]
 )
+forward_stack = Operation(
+    "rnn",
+    _forward_problem,
+    on_gpu=list(map(layer_by_layer, _ON_GPU)),
+    on_cpu=[cpu.WHOLE_STACK, layer_by_layer(on_numpy(reference.forward))],
+)
+
+
+def saved_width(on_gpu: bool, cell: Cell, itemsize: int, hidden: int) -> int:
+    """The compiled CPU kernels save the gates. Elsewhere, matrix products give them again from states and memories."""
+    if on_gpu or not CPU.kernels:
+        return hidden if cell.has_memory else 0
+    return cpu.saved_width(cell, itemsize, hidden)
+
+
+def states_and_memories(device: Device, x: Array, lod: LoD, layer: Layer, initial: Carried) -> Carried:
+    """Both at every row of one direction. Whatever a pass saves of a row ends with its memory."""
+    wide = x if isinstance(device, Gpu) else x.astype(accumulator(x.dtype), copy=False)  # or the CPU would save nothing
+    (states, saved), _ = forward.run(device, wide, lod, layer, initial, True)
+    with np.errstate(over="ignore"):
+        return device.contiguous(states, x.dtype), device.contiguous(saved[:, -layer.hidden :], x.dtype)
 
 
 def keep(device: Device, layer: Layer) -> Layer:

@@ -10,70 +10,100 @@ from cuseq._device import CPU, Array, threads
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
 from cuseq._ops.compiled import not_built, readable, sequences
-from cuseq._ops.rnn.layer import Carried, Layer, Problem, Weights, empty_pair
+from cuseq._ops.rnn.layer import Carried, Cell, Kept, Layer, Needs, Problem, Weights, empty_pair
 from cuseq._ops.table import Implementation
 
 # From this many rows on, packing the weights pays for itself within one call.
 _ROWS_TO_PACK = 32
-# Large weights need more rows, since packing them causes page faults on fresh memory.
-_LARGE_HIDDEN = 512
-_ROWS_TO_PACK_LARGE = 128
+
+
+def saved_width(cell: Cell, itemsize: int, hidden: int) -> int:
+    """A row's gates, and one more vector. In half precision they would lose digits, so they are computed again."""
+    return (cell.gates + 1) * hidden if itemsize > 2 else 0
 
 
 class _Kernels:
-    """One build's kernels for one cell and dtype. Unless `packed`, they read the weights without a copy."""
+    """One build's kernels for one cell and dtype. Unless it `packs`, a forward pass reads the weights in place."""
 
-    def __init__(self, problem: Problem, packed: bool) -> None:
+    def __init__(self, problem: Problem, packs: bool) -> None:
         self._wide = accumulator(problem.dtype)
-        self._packed = packed
+        self._packs = packs
         self._has_memory = problem.cell.has_memory
-        self._pack, self._forward, self._scratch_pitch, self._backward = (
+        self._saved_width = saved_width(problem.cell, self._wide.itemsize, problem.hidden)
+        self._pack, self._run_packed, self._forward, self._backward = (
             getattr(CPU.kernels, f"{problem.cell.name}_{verb}_{self._wide}")
-            for verb in ("pack", "forward", "scratch_pitch", "backward")
+            for verb in ("pack", "run_packed", "forward", "backward")
         )
 
-    def forward(
-        self, x: Array, lod: LoD, layer: Layer, initial: Carried, keeps_memories: bool
-    ) -> tuple[Carried, Carried]:
+    def forward_stack(
+        self, x: Array, lod: LoD, bottom: Layer, above: tuple[Layer, ...], initial: Carried
+    ) -> tuple[Array, Carried]:
         wide = self._wide
+        allowed = threads.allowed()
+        hidden = bottom.hidden
+        directions = len(bottom.directions)
+        _, packed = bottom.arranged(_packed, above, self._pack, wide)
+        states = np.empty((len(x), directions * hidden), wide)
+        last = empty_pair(CPU, ((1 + len(above)) * directions, len(lod.lengths), hidden), wide, self._has_memory)
+        given = readable(x, wide), _readable_pair(initial, wide)
+        self._run_packed(packed, sequences(lod, allowed), *given, states, last, allowed)
+        return (states, last) if x.dtype == wide else (_narrowed(states, x.dtype), _narrowed_pair(last, x.dtype))
+
+    def forward(self, x: Array, lod: LoD, layer: Layer, initial: Carried, saves: bool) -> tuple[Kept, Carried]:
+        wide = self._wide
+        if x.dtype != wide:
+            kept, last = self.forward(x.astype(wide), lod, layer, initial, False)
+            return _narrowed_pair(kept, x.dtype), _narrowed_pair(last, x.dtype)
         allowed = threads.allowed()
         hidden = layer.hidden
         directions = len(layer.directions)
-        described, packed = (
-            layer.arranged(_packed, self._pack, wide) if self._packed else (_described(layer, wide), None)
-        )
-        kept = empty_pair(CPU, (len(x), directions * hidden), wide, self._has_memory and keeps_memories)
+        states = np.empty((len(x), directions * hidden), wide)
+        saved = _aligned_rows(len(x), directions * self._saved_width, wide) if saves else None
         last = empty_pair(CPU, (directions, len(lod.lengths), hidden), wide, self._has_memory)
         given = readable(x, wide), _readable_pair(initial, wide)
-        self._forward(described, packed, sequences(lod, allowed), *given, kept, last, allowed)
-        return (kept, last) if x.dtype == wide else (_narrowed_pair(kept, x.dtype), _narrowed_pair(last, x.dtype))
+        self._forward(
+            _described(layer, wide), self._packs, sequences(lod, allowed), *given, states, saved, last, allowed
+        )
+        return (states, saved), last
 
     def backward(
-        self, x: Array, lod: LoD, layer: Layer, initial: Carried, kept: Carried, d_states: Array, d_last: Carried
+        self,
+        x: Array,
+        lod: LoD,
+        layer: Layer,
+        initial: Carried,
+        kept: Kept,
+        d_states: Array,
+        d_last: Carried,
+        needs: Needs,
     ) -> tuple[Array, Weights, Carried]:
-        wide = self._wide
+        wide, dtype = self._wide, x.dtype
         allowed = threads.allowed()
         directions = range(len(layer.directions))
-        described = _described(layer, wide)
+        x, initial = readable(x, wide), _readable_pair(initial, wide)
+        if kept[1] is None:
+            kept, _ = self.forward(x, lod, layer, initial, True)
+            needs = needs._replace(saved=False)
+        states, saved = _readable_pair(kept, wide)
+        gradients = _aligned_rows(*saved.shape, wide) if needs.saved else saved
+        allocate = np.empty if len(x) else np.zeros
         totals = [
-            None if like is None else np.zeros((len(directions), *like.shape), wide) for like in layer.directions[0]
+            allocate((len(directions), *like.shape), wide) if needs.d_weights and like is not None else None
+            for like in layer.directions[0]
         ]
-        d_x = np.empty(x.shape, wide)
+        d_x = np.empty(x.shape, wide) if needs.d_x else None
         d_initial = empty_pair(CPU, (len(directions), len(lod.lengths), layer.hidden), wide, self._has_memory)
-        scratch = _aligned_rows(len(x), self._scratch_pitch(described), wide)
-        arrays = [
-            *(readable(given, wide) for given in (x, d_states)),
-            *(_readable_pair(given, wide) for given in (initial, kept, d_last)),
-            d_x,
-            d_initial,
-            scratch,
-            scratch.shape[1],
+        arriving = readable(d_states, wide), _readable_pair(d_last, wide)
+        arrays = x, initial, states, saved, *arriving, d_x, d_initial, gradients
+        by_direction = [
+            [None if total is None else total[d] for total in totals] for d in directions if needs.d_weights
         ]
-        by_direction = [[None if total is None else total[d] for total in totals] for d in directions]
-        self._backward(described, self._packed, sequences(lod, allowed), arrays, by_direction, allowed)
+        self._backward(_described(layer, wide), sequences(lod, allowed), arrays, by_direction, allowed)
         joined = [None if t is None else t.reshape(t.shape[0] * t.shape[1], *t.shape[2:]) for t in totals]
-        d_x, *d_weights = (_narrowed(found, x.dtype) for found in (d_x, *joined))
-        return d_x, Weights(*d_weights), _narrowed_pair(d_initial, x.dtype)
+        if dtype == wide:
+            return d_x, Weights(*joined), d_initial
+        d_x, *d_weights = (_narrowed(found, dtype) for found in (d_x, *joined))
+        return d_x, Weights(*d_weights), _narrowed_pair(d_initial, dtype)
 
 
 def _described(layer: Layer, dtype: np.dtype[Any]) -> tuple[Any, ...]:
@@ -82,9 +112,9 @@ def _described(layer: Layer, dtype: np.dtype[Any]) -> tuple[Any, ...]:
     return tuple(layer.cell.options.values()), directions, layer.inputs, layer.hidden, layer.reverse
 
 
-def _packed(layer: Layer, pack: Callable[..., Any], dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """The described layer, and its packed weights. Those still point at its biases, so the two stay together."""
-    described = _described(layer, dtype)
+def _packed(bottom: Layer, above: tuple[Layer, ...], pack: Callable[..., Any], dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """The described layers, and their packed weights. Those still point at the biases, so the two stay together."""
+    described = [_described(layer, dtype) for layer in (bottom, *above)]
     return described, pack(described, threads.allowed())
 
 
@@ -109,17 +139,15 @@ def _narrowed(array: Array, dtype: np.dtype[Any]) -> Array:
     return None if array is None else array.astype(dtype, copy=False)
 
 
-def _prepare(packed: bool, problem: Problem) -> Callable[..., Any]:
-    kernels = _Kernels(problem, packed)
+def _prepare(packs: bool, problem: Problem) -> Callable[..., Any]:
+    kernels = _Kernels(problem, packs)
     return kernels.backward if problem.backward else kernels.forward
 
 
-def _in_place_defers(problem: Problem, x: Array, lod: LoD, layer: Layer, *_: Array) -> str | None:
-    if layer.is_frozen:
-        return "a model keeps its weights packed"
-    enough = _ROWS_TO_PACK_LARGE if problem.hidden > _LARGE_HIDDEN else _ROWS_TO_PACK
-    return "there are enough rows to make packing the weights worthwhile" if len(x) >= enough else None
+def _in_place_defers(problem: Problem, x: Array, *_: Any) -> str | None:
+    return "there are enough rows to make packing the weights worthwhile" if len(x) >= _ROWS_TO_PACK else None
 
 
 IN_PLACE = Implementation("rnn_in_place", not_built, functools.partial(_prepare, False), _in_place_defers)
 PACKED = Implementation("rnn_cpu", not_built, functools.partial(_prepare, True))
+WHOLE_STACK = Implementation("rnn_cpu", not_built, lambda problem: _Kernels(problem, packs=True).forward_stack)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cuseq._device import Array, Gpu
 from cuseq._layout.lod import LoD
 from cuseq._ops.rnn.gpu_pass import Arrays, Pass, TimeLoop, bucket, kernel_for
-from cuseq._ops.rnn.layer import Carried, Layer, Problem, Weights, empty_pair, joined
+from cuseq._ops.rnn.layer import Carried, Kept, Layer, Needs, Problem, Weights, empty_pair, joined
 
 
 def around(prepare_loop: Callable[[Problem], TimeLoop]) -> Callable[[Problem], Callable[..., Any]]:
@@ -33,15 +33,15 @@ def for_forward(layer: Layer, gpu: Gpu) -> _ForForward:
 
 
 def _forward(
-    problem: Problem, loop: TimeLoop, x: Array, lod: LoD, layer: Layer, initial: Carried, keeps_memories: bool
-) -> tuple[Carried, Carried]:
+    problem: Problem, loop: TimeLoop, x: Array, lod: LoD, layer: Layer, initial: Carried, saves: bool
+) -> tuple[Kept, Carried]:
     gpu = problem.device
     directions = len(layer.directions)
     has_memory = problem.cell.has_memory
     projection, padded, vectors = layer.arranged(for_forward, gpu)
     # The product is queued first, so that the GPU works while the host sets up the loop.
     projected = gpu.contiguous(x) if projection is None else gpu.matmul(x, projection, tf32=layer.tf32)
-    kept = empty_pair(gpu, (len(x), directions * problem.hidden), problem.dtype, has_memory and keeps_memories)
+    kept = empty_pair(gpu, (len(x), directions * problem.hidden), problem.dtype, has_memory and saves)
     last = empty_pair(gpu, (directions, len(lod.lengths), problem.hidden), problem.dtype, has_memory)
     arrays = Arrays(projected, *kept, *vectors, *_contiguous_pair(gpu, initial), *last)
     loop(Pass(arrays, lod, layer.reverse, layer.tf32), padded)
@@ -55,9 +55,10 @@ def _backward(
     lod: LoD,
     layer: Layer,
     initial: Carried,
-    kept: Carried,
+    kept: Kept,
     d_states: Array,
     d_last: Carried,
+    needs: Needs,
 ) -> tuple[Array, Weights, Carried]:
     gpu, cell, dtype, hidden, _ = problem
     tf32 = layer.tf32
@@ -111,6 +112,9 @@ def _backward(
 
     loop(work, _padded(gpu, w_hh, layer, transposed=True))  # leaves gradients where the products were
 
+    d_x = projected if w_ih is None else gpu.matmul(projected, w_ih, tf32=tf32) if needs.d_x else None
+    if not needs.d_weights:
+        return d_x, Weights(None, None, None, None), d_initial
     d_w_hh = gpu.empty(w_hh.shape, dtype)
     for stage in range(len(operands)):
         for factor, d_matrix, d_products in blocks(stage, d_w_hh):
@@ -121,10 +125,8 @@ def _backward(
     else:
         d_b_hh = None if b_hh is None else gpu.matmul(ones, recurrent).ravel()
     d_peepholes = None if peepholes is None else gpu.matmul(ones, arrays.d_peepholes).reshape(peepholes.shape)
-    if w_ih is None:
-        return projected, Weights(None, d_w_hh, d_b_ih, d_b_hh, d_peepholes), d_initial
-    d_w_ih = gpu.matmul(projected.T, x, tf32=tf32)
-    return gpu.matmul(projected, w_ih, tf32=tf32), Weights(d_w_ih, d_w_hh, d_b_ih, d_b_hh, d_peepholes), d_initial
+    d_w_ih = None if w_ih is None else gpu.matmul(projected.T, x, tf32=tf32)
+    return d_x, Weights(d_w_ih, d_w_hh, d_b_ih, d_b_hh, d_peepholes), d_initial
 
 
 def _contiguous_pair(gpu: Gpu, pair: Carried) -> Carried:

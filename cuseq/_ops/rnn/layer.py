@@ -28,6 +28,16 @@ class Weights(NamedTuple):
 StackWeights = Sequence[Sequence[Sequence[Array]]]
 # What goes from row to row: the state, which the recurrent weights multiply, and the memory (an LSTM's c) or None.
 Carried = tuple[Array, Array]
+# What the backward pass reads of the forward pass: every row's state, and what else was saved, or None.
+Kept = tuple[Array, Array]
+
+
+class Needs(NamedTuple):
+    """What the caller of a backward pass still needs afterwards. A gradient that it does not need may be None."""
+
+    d_x: bool = True
+    d_weights: bool = True
+    saved: bool = True  # if not, the pass may overwrite it
 
 
 class Slopes(Protocol):
@@ -82,26 +92,16 @@ class Cell(Protocol):
 class Layer:
     """The second direction, if any, runs against the first. `reverse` runs the first from the last row."""
 
-    __slots__ = ("_kept", "cell", "directions", "reverse", "tf32")
+    __slots__ = ("_kept", "cell", "directions", "hidden", "inputs", "reverse", "tf32")
 
     def __init__(self, cell: Cell, directions: Sequence[Weights], reverse: bool = False, tf32: bool = False) -> None:
         self.cell, self.directions = cell, directions
         self.reverse, self.tf32 = reverse, tf32
         self._kept: dict[Hashable, Any] | None = None
-
-    @property
-    def hidden(self) -> int:
-        return self.directions[0].w_hh.shape[1]
-
-    @property
-    def inputs(self) -> int:
-        """The columns of its input: with no `w_ih`, the projections of every direction."""
-        first = self.directions[0]
-        return len(self.directions) * len(first.w_hh) if first.w_ih is None else first.w_ih.shape[1]
-
-    @property
-    def is_frozen(self) -> bool:
-        return self._kept is not None
+        first = directions[0]
+        self.hidden: int = first.w_hh.shape[1]
+        # The columns of its input: with no `w_ih`, the projections of every direction.
+        self.inputs: int = len(directions) * len(first.w_hh) if first.w_ih is None else first.w_ih.shape[1]
 
     def reverses(self, direction: int) -> bool:
         return self.reverse != bool(direction)

@@ -11,17 +11,17 @@ from cuseq._device.dtypes import accumulator
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
 from cuseq._layout.plan import Plan
-from cuseq._ops.rnn.layer import Carried, Layer, Weights
+from cuseq._ops.rnn.layer import Carried, Kept, Layer, Needs, Weights
 
 _CHUNK_ROWS = 512
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def forward(x: Array, lod: LoD, layer: Layer, initial: Carried, keeps_memories: bool) -> tuple[Carried, Carried]:
+def forward(x: Array, lod: LoD, layer: Layer, initial: Carried, saves: bool) -> tuple[Kept, Carried]:
     directions = layer.arranged(by_gate)
     hidden = layer.hidden
     last = _stacked(initial, lod, layer)
-    kept = [np.empty((len(x), len(directions) * hidden), x.dtype) for _ in range(len(last) if keeps_memories else 1)]
+    kept = [np.empty((len(x), len(directions) * hidden), x.dtype) for _ in range(len(last) if saves else 1)]
     for d, weights in enumerate(directions):
         plan = lod.plan(layer.reverses(d))
         carried = last[:, d].take(plan.order, axis=1)
@@ -38,7 +38,7 @@ def forward(x: Array, lod: LoD, layer: Layer, initial: Carried, keeps_memories: 
 
 @np.errstate(invalid="ignore", over="ignore")
 def backward(
-    x: Array, lod: LoD, layer: Layer, initial: Carried, kept: Carried, d_states: Array, d_last: Carried
+    x: Array, lod: LoD, layer: Layer, initial: Carried, kept: Kept, d_states: Array, d_last: Carried, needs: Needs
 ) -> tuple[Array, Weights, Carried]:
     directions = layer.arranged(by_gate)
     hidden = layer.hidden

@@ -17,7 +17,7 @@ from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD, derived
 from cuseq._ops import rnn as ops
 from cuseq.torch._fallback import backward_fallback_reason, log_fallback
-from cuseq.torch._internals import bare_apply
+from cuseq.torch._internals import bare_apply, is_graph_retained
 from cuseq.torch._operations import arrays, lod_of, needs_gradients, operation, results
 from cuseq.torch._plain_gradients import plain_gradients
 from cuseq.torch._rnn.cells import CELLS, GRU_CELL, LSTM_CELL, Cell
@@ -31,6 +31,7 @@ _NAMES = "hx", "cx", *_WEIGHTS, *(f"{name}_reverse" for name in _WEIGHTS)
 _PARTS = len(_WEIGHTS)
 _COPIED_BY_ONE_THREAD = 32768  # PyTorch's grain; up to here, NumPy's copy is the quicker
 _SETTINGS = (None, None, None)  # the gradients of `offsets`, `mode` and `saves`
+_FIRST_WEIGHT = 6  # among the arguments of `rnn`
 _PLAIN_GRADIENTS = frozenset({Tensor, type(None)})
 
 
@@ -54,9 +55,10 @@ def run_layer(
     return [states.clone() if is_tracked and is_shown else states, *lasts]
 
 
-def _saved_width(mode: str, directions: int, hidden: int) -> int:
+def _saved_width(x: Tensor, mode: str, weights: Any) -> int:
     """The columns of what the forward pass saves of each row for the backward pass, beside its state; 0 for nothing."""
-    return directions * hidden if _KERNEL_CELLS[mode].has_memory else 0
+    each = ops.saved_width(x.is_cuda, _KERNEL_CELLS[mode], x.itemsize, weights[1].shape[1])
+    return len(_by_direction(weights)) * each
 
 
 def _forward(x: Tensor, offsets: Any, mode: str, saves: bool, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
@@ -77,7 +79,7 @@ def _backward(
     d_states: Tensor,
     d_h_last: Any,
     d_c_last: Any,
-    needs_d_x: bool,
+    needs: ops.Needs,
     *weights: Any,
 ) -> list[Tensor]:
     with as_torch_would(x):
@@ -87,10 +89,11 @@ def _backward(
         d_rows, *d_last = arrays(d_states, d_h_last, d_c_last)
         kept = kept_states.reshape(by_row), kept_saved
         d_x, d_weights, (d_h0, d_c0) = ops.backward.run(
-            device, rows, lod, layer, initial, kept, d_rows.reshape(by_row), tuple(d_last)
+            device, rows, lod, layer, initial, kept, d_rows.reshape(by_row), tuple(d_last), needs
         )
-        d_x = d_x.reshape(x.shape) if needs_d_x else None
-        return results(*d_weights, None if h0 is None else d_h0, None if c0 is None else d_c0, d_x)
+        d_x = d_x.reshape(x.shape) if needs.d_x else None
+        d_initial = None if h0 is None else d_h0, None if c0 is None else d_c0
+        return results(*d_weights if needs.d_weights else (), *d_initial, d_x)
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
@@ -104,14 +107,17 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         offsets = derived(lod, "offsets as a tensor", lambda: torch.from_numpy(lod.offsets.copy()))
     ctx.save_for_backward(x, offsets, h0, c0, states, saved, *weights)
     ctx.set_materialize_grads(False)
+    ctx.is_overwritten = False
 
 
 def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
     x, offsets, h0, c0, states, saved, *weights = ctx.saved_tensors
     mode, are_needed = ctx.mode, ctx.needs_input_grad
     reason = backward_fallback_reason(*d_output)
-    if saved is None and _saved_width(mode, len(_by_direction(weights)), weights[1].shape[1]):
+    if saved is None and _saved_width(x, mode, weights):
         reason = "the forward pass was recorded without gradients"
+    if ctx.is_overwritten:
+        reason = "an earlier backward pass was interrupted"
     is_plain = not (reason or is_watched() or x.is_meta) and _PLAIN_GRADIENTS.issuperset(map(type, d_output))
     if is_plain and ctx.lod is not None:
         offsets = ctx.lod
@@ -123,12 +129,18 @@ def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | No
     if is_plain and (d_states.numel() > _COPIED_BY_ONE_THREAD or d_states.is_cuda):
         d_states = d_states.contiguous()
     d_c_last = d_output[2] if CELLS[mode].has_memory else None
-    backward = _backward if is_plain else rnn_backward
-    joined = backward(x, offsets, mode, h0, c0, states, saved, d_states, d_output[1], d_c_last, are_needed[0], *weights)
-    d_x = joined.pop() if are_needed[0] else None
+    given = x, offsets, mode, h0, c0, states, saved, d_states, d_output[1], d_c_last
+    needs_d_x, needs_d_weights = are_needed[0], any(are_needed[_FIRST_WEIGHT:])
+    if is_plain:
+        # The gates' gradients may take their place, unless the graph is retained.
+        ctx.is_overwritten = x.is_cpu and not is_graph_retained()
+        joined = _backward(*given, ops.Needs(needs_d_x, needs_d_weights, not ctx.is_overwritten), *weights)
+    else:
+        joined = rnn_backward(*given, needs_d_x, needs_d_weights, *weights)
+    d_x = joined.pop() if needs_d_x else None
     d_c0 = None if c0 is None else joined.pop()
     d_h0 = None if h0 is None else joined.pop()
-    if weights[_PARTS] is not None:
+    if joined and weights[_PARTS] is not None:
         forward, reverse = zip(*[part.chunk(2) for part in joined], strict=True)
         joined = [*forward, *reverse]
     return d_x, *_SETTINGS, d_h0, d_c0, *_filled(joined, weights[2] is not None)
@@ -169,7 +181,7 @@ def _fake(x: Tensor, offsets: Tensor, mode: str, saves: bool, h0: Any, c0: Any, 
     hidden = weights[1].shape[1]
     shapes = [(*x.shape[:-1], directions * hidden)]
     shapes += [(directions, offsets.shape[0] - 1, hidden)] * (1 + CELLS[mode].has_memory)
-    if saves and (width := _saved_width(mode, directions, hidden)):
+    if saves and (width := _saved_width(x, mode, weights)):
         shapes.append((math.prod(x.shape[:-1]), width))
     return [x.new_empty(shape) for shape in shapes]
 
@@ -200,9 +212,10 @@ def rnn(
 
 
 def _fake_backward(x: Tensor, offsets: Tensor, mode: str, h0: Any, c0: Any, *others: Any) -> list[Tensor]:
-    needs_d_x, *weights = others[-2 * _PARTS - 1 :]
+    needs_d_x, needs_d_weights, *weights = others[-2 * _PARTS - 2 :]
     directions = _by_direction(weights)
-    shapes = [(len(directions) * given.shape[0], *given.shape[1:]) for given in directions[0] if given is not None]
+    present = [given for given in directions[0] if needs_d_weights and given is not None]
+    shapes = [(len(directions) * given.shape[0], *given.shape[1:]) for given in present]
     shapes += [given.shape for given in (h0, c0, x if needs_d_x else None) if given is not None]
     return [x.new_empty(shape) for shape in shapes]
 
@@ -220,6 +233,7 @@ def rnn_backward(
     d_h_last: Tensor | None,
     d_c_last: Tensor | None,
     needs_d_x: bool,
+    needs_d_weights: bool,
     w_ih: Tensor,
     w_hh: Tensor,
     b_ih: Tensor | None,
@@ -231,7 +245,8 @@ def rnn_backward(
 ) -> list[Tensor]:
     """The gradients of the weights and any biases, with the directions joined; of any `h0` and `c0`; and of `x`."""
     weights = w_ih, w_hh, b_ih, b_hh, w_ih_reverse, w_hh_reverse, b_ih_reverse, b_hh_reverse
-    return _backward(x, offsets, mode, h0, c0, states, saved, d_states, d_h_last, d_c_last, needs_d_x, *weights)
+    needs = ops.Needs(needs_d_x, needs_d_weights)
+    return _backward(x, offsets, mode, h0, c0, states, saved, d_states, d_h_last, d_c_last, needs, *weights)
 
 
 def _filled(weights: list[Any], bias: bool) -> list[Tensor | None]:

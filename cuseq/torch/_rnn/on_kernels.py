@@ -4,14 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import dropout
 from torch.nn.utils.rnn import PackedSequence
 
 from cuseq._api.rnn_arguments import check_row_count
-from cuseq._layout.lod import LoD, lod_of_valid_levels
+from cuseq._layout.lod import LoD, dense_lod
 from cuseq.torch._forms import Jagged, Packed
 from cuseq.torch._rnn.cells import Cell, Results
 from cuseq.torch._rnn.episodes import Episodes
@@ -27,7 +26,7 @@ class _Dense:
         self.is_in_order = batch_first or steps <= 1 or sequences <= 1
         if is_plain:
             check_row_count("input", sequences * steps)  # before they are copied
-            self.offsets: Tensor | LoD = lod_of_valid_levels([np.arange(sequences + 1) * steps])
+            self.offsets: Tensor | LoD = dense_lod(sequences, steps)
         else:
             self.offsets = torch.arange(sequences + 1, device="cpu") * steps
 
