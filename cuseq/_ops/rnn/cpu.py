@@ -85,7 +85,7 @@ class _Kernels:
             kept, _ = self.forward(x, lod, layer, initial, True)
             needs = needs._replace(saved=False)
         states, saved = _readable_pair(kept, wide)
-        gradients = _aligned_rows(*saved.shape, wide) if needs.saved else saved
+        gradients = _aligned_rows(len(saved), saved.shape[1], wide) if needs.saved else saved
         allocate = np.empty if len(x) else np.zeros
         totals = [
             allocate((len(directions), *like.shape), wide) if needs.d_weights and like is not None else None
