@@ -22,7 +22,7 @@ from cuseq._ragged.broadcasting import elementwise, is_operand, on_device_of
 from cuseq._ragged.joining import as_ragged, concatenate
 from cuseq._ragged.locating import EVERYTHING, checked_part, checked_positions, rows_at
 from cuseq._ragged.quantiles import median, quantile
-from cuseq._ragged.reductions import skipping_nan
+from cuseq._ragged.reductions import order, skipping_nan
 from cuseq._ragged.shifts import diff, roll
 
 if TYPE_CHECKING:
@@ -125,8 +125,10 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
     return _method("clip")(a, min if a_min is None else a_min, max if a_max is None else a_max, out)
 
 
-def _sort(a: Ragged, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
-    return a.with_values(transform(a, "sort", axis))
+def _sort(
+    a: Ragged, axis: int = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
+) -> Any:
+    return a.with_values(order(a, "sort", axis, descending))
 
 
 def _nan_total(operation: str) -> Callable[..., Any]:

@@ -731,7 +731,9 @@ class Ragged:
         """
         return self.with_values(transform(self, "cumprod", axis, dtype, out))
 
-    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+    def sort(
+        self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
+    ) -> None:
         """Sort in place along an axis, with NaN last. `np.sort(x)` returns a sorted copy instead.
 
         Args:
@@ -739,6 +741,7 @@ class Ragged:
                 sorting along a feature axis synchronises.
             kind: Ignored, because the sort is always stable.
             stable: Ignored, for the same reason.
+            descending: Whether the largest values come first. NaN is still last.
 
         Examples:
             >>> x = cuseq.Ragged.from_list([[3, 1, 2], [5, 4]])
@@ -746,9 +749,11 @@ class Ragged:
             >>> x.tolist()
             [[1, 2, 3], [4, 5]]
         """
-        reductions.sort_in_place(self, axis)
+        reductions.sort_in_place(self, axis, descending)
 
-    def argsort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> Self:
+    def argsort(
+        self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
+    ) -> Self:
         """Return the positions that would sort the values stably along an axis.
 
         Along a sequence, positions count from its start. The arguments are as for `sort`.
@@ -760,7 +765,7 @@ class Ragged:
             >>> x[x.argsort()].tolist()
             [[10, 20, 30], [40, 50]]
         """
-        return self.with_values(transform(self, "argsort", axis))
+        return self.with_values(reductions.order(self, "argsort", axis, descending))
 
     # Indexing
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cuseq._device import device_of
+from cuseq._device import Array, device_of
 from cuseq._ops import segment
 from cuseq._ops.segment.dtypes import types_of
 from cuseq._ragged.along import cast, computing, reduce, reject_options, transform, upload_column
@@ -53,7 +53,24 @@ def skipping_nan(x: Ragged, operation: str, axis: Axes, dtype: Any, out: None, k
         return wrap(cast(segment.reduce(values, lod, operation), result))
 
 
-def sort_in_place(x: Ragged, axis: int) -> None:
-    ordered = transform(x, "sort", axis)
+def order(x: Ragged, operation: str, axis: int, descending: bool) -> Array:
+    """The values after "sort" or "argsort". In both directions, ties keep their order and NaN and NaT come last."""
+    if not descending:
+        return transform(x, operation, axis)
+    dtype = x.dtype
+    is_time = dtype.kind in "mM"
+    with device_of(x.values):
+        keys = _order_reversed(x.values.astype(np.int64) if is_time else x.values)
+        found = transform(x.with_values(keys), operation, axis)
+        return found if operation == "argsort" else _order_reversed(found).astype(dtype, copy=False)
+
+
+def _order_reversed(values: Array) -> Array:
+    """Its own inverse. Unlike negation, the complement of an integer cannot overflow."""
+    return ~values if values.dtype.kind in "biu" else -values
+
+
+def sort_in_place(x: Ragged, axis: int, descending: bool) -> None:
+    ordered = order(x, "sort", axis, descending)
     with device_of(ordered):
         x.values[...] = ordered

@@ -209,3 +209,23 @@ def test_no_axis_crosses_sequences(name):
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(numbered([1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "positions"),
+    [
+        ("float32", [1, np.nan, np.inf, 1, -np.inf], [2, 0, 3, 4, 1]),
+        ("int8", [1, -128, 127, 1, 0], [2, 0, 3, 4, 1]),
+        ("uint8", [1, 0, 255, 1, 1], [2, 0, 3, 4, 1]),
+        ("bool", [0, 1, 0, 1, 0], [1, 3, 0, 2, 4]),
+        ("datetime64[D]", ["2020-01-01", "NaT", "2021-01-01", "2020-01-01", "1900-01-01"], [2, 0, 3, 4, 1]),
+    ],
+)
+def test_a_descending_sort_is_stable_and_leaves_nan_last(device, dtype, values, positions):
+    values = np.array(values, dtype)
+    if device.xp is not np and values.dtype.kind == "M":
+        pytest.skip("dates stay on the host")
+    x = device.put(Ragged.from_lengths(np.tile(values, 2), [5, 0, 5]))
+    assert listed(device.get(x.argsort(axis=1, descending=True))) == [positions, [], positions]
+    x.sort(axis=1, descending=True)
+    assert_array_equal(device.get(x.values), np.tile(values[positions], 2), strict=True)
