@@ -1,8 +1,6 @@
 // A recurrent layer's forward pass.
 #pragma once
 
-#include <deque>
-
 #include "rnn_products.h"
 
 template <class Cell, class T> struct ForwardPass {
@@ -104,24 +102,19 @@ void rnn_forward(Layer<Cell, T> layer, bool packs, Sequences sequences, const T*
   });
 }
 
-// A model's layers, packed once for any number of calls.
-template <class Cell, class T> using PackedStack = std::deque<Prepared<Cell, T>>;
-
-template <class Cell, class T>
-std::unique_ptr<PackedStack<Cell, T>> rnn_pack(std::vector<Layer<Cell, T>> layers, Index threads) {
-  auto stack = std::make_unique<PackedStack<Cell, T>>();
-  for (const auto& layer : layers) stack->emplace_back(layer, Packing{true, true}, threads);
-  return stack;
+// A model's layer, packed once for any number of calls.
+template <class Cell, class T> std::unique_ptr<Prepared<Cell, T>> rnn_pack(Layer<Cell, T> layer, Index threads) {
+  return std::make_unique<Prepared<Cell, T>>(layer, Packing{true, true}, threads);
 }
 
-// `initial` and `last` hold one layer after the other, and `states` gets the top layer's.
+// A model's layers. `initial` and `last` hold one layer after the other, and `states` gets the top layer's.
 template <class Cell, class T>
-void rnn_run_packed(const PackedStack<Cell, T>* stack, Sequences sequences, const T* x, Carried<const T> initial,
-                    T* states, Carried<T> last, Index allowed) {
-  const Index layers = stack->size(), features = stack->front().layer.count() * stack->front().layer.hidden;
+void rnn_run_packed(std::vector<const Prepared<Cell, T>*> stack, Sequences sequences, const T* x,
+                    Carried<const T> initial, T* states, Carried<T> last, Index allowed) {
+  const Index layers = stack.size(), features = stack[0]->layer.count() * stack[0]->layer.hidden;
   const Buffer<T> other_states(layers > 1 ? sequences.rows() * features : 0);
   for (Index number = 0; number < layers; ++number) {
-    const auto& [layer, products] = (*stack)[number];
+    const auto& [layer, products] = *stack[number];
     const ThreadSplit split = layer.split(sequences, allowed);
     const Index own = number * sequences.count * features;
     T* output = (layers - number) % 2 ? states : other_states.data();

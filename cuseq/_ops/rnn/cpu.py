@@ -115,7 +115,7 @@ def _described(layer: Layer, dtype: np.dtype[Any]) -> tuple[Any, ...]:
 def _packed(bottom: Layer, above: tuple[Layer, ...], pack: Callable[..., Any], dtype: np.dtype[Any]) -> tuple[Any, Any]:
     """The described layers, and their packed weights. Those still point at the biases, so the two stay together."""
     described = [_described(layer, dtype) for layer in (bottom, *above)]
-    return described, pack(described, threads.allowed())
+    return described, [pack(layer, threads.allowed()) for layer in described]
 
 
 def _aligned_rows(rows: int, pitch: int, dtype: np.dtype[Any]) -> Array:
