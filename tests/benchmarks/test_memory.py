@@ -30,15 +30,15 @@ def test_the_gates_that_pytorchs_lstm_keeps_count():
 
 
 def test_our_kernels_scratch_counts(cpu):
-    """Viterbi's table of choices is far larger than its result."""
-    scores, transitions = np.zeros((200_000, 64), np.float32), np.zeros((64, 64), np.float32)
+    """The packed weights are far larger than the result, and than a few huge pages."""
+    x, weights = np.zeros((32, 3 * 2048), np.float32), np.ones((3 * 2048, 2048), np.float32)
 
     def call():
-        return cuseq.viterbi(scores, transitions, lengths=[len(scores)])
+        return cuseq.gru(x, None, weights, lengths=[1] * 32)
 
     peak = warm_peak(call)
     tracemalloc.start()
-    _, paths = call()
+    call()
     traced = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert traced > 4 * paths.nbytes and peak == pytest.approx(traced, rel=0.2)
+    assert traced > weights.nbytes and peak == pytest.approx(traced, rel=0.2)
