@@ -4,7 +4,6 @@ A substitute that cannot tell whether something watches a call says that it does
 """
 
 import contextlib
-import operator
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -138,9 +137,15 @@ def weights_in_use(rnn: Any) -> list[Any]:
     """The tensors that a call of PyTorch's recurrent module would read, which weight dropout may have patched."""
     if not _HAS_FLAT_WEIGHTS:
         return [weight for direction in rnn.all_weights for weight in direction]
-    # The update is slow, and changes nothing while the list holds the parameters themselves.
-    if torch.compiler.is_dynamo_compiling() or not all(
-        map(operator.is_, rnn._flat_weights, map(rnn._parameters.get, rnn._flat_weights_names))
-    ):
+    if torch.compiler.is_dynamo_compiling() or not _is_up_to_date(rnn):
         rnn._update_flat_weights()
     return rnn._flat_weights
+
+
+def _is_up_to_date(rnn: Any) -> bool:
+    """Whether the last update saw the present parameters. PyTorch's own test of that is slow."""
+    seen, parameters = getattr(rnn, "_flat_weight_refs", ()), rnn._parameters
+    for reference, name in zip(seen, rnn._flat_weights_names, strict=False):
+        if reference is None or name not in parameters or reference() is not parameters[name]:
+            return False
+    return bool(seen)

@@ -307,3 +307,17 @@ def test_bad_input_is_refused_with_resets_too(mode):
         with_resets(model, x, resets, [each[:, :1] for each in start])
     with pytest.raises(ValueError, match="does not match weight dtype"):
         with_resets(model, x.float(), resets, start)
+
+
+@pytest.mark.parametrize("resets", [RESETS, torch.zeros_like(RESETS)], ids=["some", "none"])
+def test_the_initial_states_may_be_refilled_before_the_backward_pass(mode, resets):
+    def gradients(refills):
+        own = [state.detach().clone() for state in start]
+        output, _ = model(x, as_hx(own), resets=resets)
+        for state in own * refills:
+            state.zero_()
+        return torch.autograd.grad(output.sum(), list(model.parameters()))
+
+    model, _ = twins(mode)
+    x, start = torch.randn(*resets.shape, 3, dtype=torch.float64), initial(model, resets.shape[1])
+    assert_close(gradients(refills=True), gradients(refills=False))

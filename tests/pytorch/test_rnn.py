@@ -259,7 +259,12 @@ def test_an_lstm_needs_a_pair_of_states():
         (ROWS, STATE[None], RuntimeError, "two hidden states"),
         (ROWS, (STATE[None], None), TypeError, "must be a torch.Tensor, not NoneType"),
         (ROWS, (STATE[None], STATE), RuntimeError, r"Expected hidden size \(1, 1, 4\), got \[1, 4\]"),
-        (ROWS, (STATE[None], STATE[None].double()), RuntimeError, "cx must be float32 .* but is float64"),
+        (
+            ROWS,
+            (STATE[None], STATE[None].double()),
+            RuntimeError,
+            "an initial state is torch.float64, but the input is torch.float32",
+        ),
     ],
 )
 def test_errors_of_jagged_input(rows, hx, error, message):
@@ -492,3 +497,25 @@ def test_inference_keeps_no_gates(cpu, way):
     model.requires_grad_(way != "frozen")
     with torch.enable_grad() if way == "frozen" else getattr(torch, way)():
         assert in_training - peak() == pytest.approx(gates_and_memories, rel=0.02)
+
+
+def test_weights_that_were_replaced_and_are_given_again_are_used(mode):
+    def answer(model):
+        old = dict(model.named_parameters())
+        model(x)
+        model.load_state_dict({name: 2 * weight for name, weight in old.items()}, assign=True)
+        return called(model, x), torch.func.functional_call(model, old, x)[0]
+
+    x = torch.randn(5, 2, 3, dtype=torch.float64)
+    assert_close(*map(answer, twins(mode)))
+
+
+def test_flat_weights_may_be_patched_after_a_weight_was_replaced(mode):
+    def answer(model):
+        model.weight_hh_l0 = nn.Parameter(2 * model.weight_hh_l0.detach())
+        model(x)
+        model._flat_weights[1] = torch.zeros_like(model.weight_hh_l0)
+        return called(model, x)
+
+    x = torch.randn(5, 2, 3, dtype=torch.float64)
+    assert_close(*map(answer, twins(mode)))

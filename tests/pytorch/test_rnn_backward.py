@@ -1,4 +1,4 @@
-"""What a backward pass may skip or overwrite."""
+"""What a backward pass may skip or overwrite, and what its caller may."""
 
 import pytest
 import torch
@@ -60,3 +60,20 @@ def test_checkpointing(cpu, mode, use_reentrant):
 
     x = torch.randn(5, 2, 3, dtype=torch.float64)
     assert_close(*map(gradients, twins(mode, **OPTIONS)))
+
+
+def test_a_batch_first_input_may_be_changed_in_place(cpu, mode):
+    def gradients(model):
+        own = x.clone()
+        own += model(own)[0][..., :3]
+        return torch.autograd.grad(own.square().sum(), [x, *model.parameters()])
+
+    x = torch.randn(2, 5, 3, dtype=torch.float64, requires_grad=True)
+    assert_close(*map(gradients, twins(mode, batch_first=True)))
+
+
+def test_a_batch_first_input_may_come_from_inference_mode(cpu, mode):
+    with torch.inference_mode():
+        x = torch.randn(2, 5, 3, dtype=torch.float64)
+    models = twins(mode, batch_first=True)
+    assert_close(*(torch.autograd.grad(loss_of(model, x), list(model.parameters())) for model in models))

@@ -169,6 +169,8 @@ def _misfit(
     for state in initial:
         if not isinstance(state, Tensor):
             return TypeError(f"an initial state must be a torch.Tensor, not {type(state).__name__}")
+        if state.dtype != x.dtype and not is_autocast(x):
+            return RuntimeError(f"an initial state is {state.dtype}, but the input is {x.dtype}")
         found = untraced_shape(state)
         if packed:
             expected: tuple[int, ...] = count, _packed_count(packed, found), width

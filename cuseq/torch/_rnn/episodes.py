@@ -36,7 +36,8 @@ def past_the_first_step(
 ) -> tuple[Sequence[Tensor], Tensor | None]:
     """The initial states after the first step's resets; and the resets, unless no later step can have one."""
     if is_plain and resets.is_cpu and not np.count_nonzero(resets.numpy()):
-        return initial, None
+        # As with any other resets, the caller may refill its states before the backward pass.
+        return [state.clone() for state in initial] if torch.is_grad_enabled() else initial, None
     time_axis = 1 if module.batch_first else 0
     steps = untraced_shape(resets)[time_axis]
     if initial and steps:

@@ -107,7 +107,7 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         offsets = derived(lod, "offsets as a tensor", lambda: torch.from_numpy(lod.offsets.copy()))
     ctx.save_for_backward(x, offsets, h0, c0, states, saved, *weights)
     ctx.set_materialize_grads(False)
-    ctx.is_overwritten = False
+    ctx.may_overwrite = ctx.is_overwritten = False
 
 
 def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
@@ -133,7 +133,7 @@ def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | No
     needs_d_x, needs_d_weights = are_needed[0], any(are_needed[_FIRST_WEIGHT:])
     if is_plain:
         # The gates' gradients may take their place, unless the graph is retained.
-        ctx.is_overwritten = x.is_cpu and not is_graph_retained()
+        ctx.is_overwritten = ctx.may_overwrite and not is_graph_retained()
         joined = _backward(*given, ops.Needs(needs_d_x, needs_d_weights, not ctx.is_overwritten), *weights)
     else:
         joined = rnn_backward(*given, needs_d_x, needs_d_weights, *weights)
@@ -165,6 +165,7 @@ class _Layer(torch.autograd.Function):
         *arguments, is_shown = inputs
         output = _forward(*arguments)
         _save(ctx, arguments, output)
+        ctx.may_overwrite = output[0].is_cpu  # what was saved, which no caller sees here
         states, *lasts = output[: 2 + CELLS[ctx.mode].has_memory]
         return states.clone() if is_shown else states, *lasts
 

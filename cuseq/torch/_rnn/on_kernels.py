@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 from cuseq._api.rnn_arguments import check_row_count
 from cuseq._layout.lod import LoD, dense_lod
 from cuseq.torch._forms import Jagged, Packed
+from cuseq.torch._operations import needs_gradients
 from cuseq.torch._rnn.cells import Cell, Results
 from cuseq.torch._rnn.episodes import Episodes
 from cuseq.torch._rnn.layer import run_layer
@@ -77,6 +78,8 @@ def on_kernels(
     # The original's output may be changed in place before the backward pass, but cuDNN's may not.
     is_shown = shows_rows and x.is_cpu
     rows = form.flatten(x)
+    if rows is x and module.batch_first and x.is_cpu and needs_gradients(x, *initial, *weights):
+        rows = x.clone()  # the original saves a time-major copy, so its input may be changed too
     if module.num_layers == 1:
         rows, *lasts = run_layer(cell, rows, offsets, initial, weights, module.bias, is_plain, is_shown)
     else:
