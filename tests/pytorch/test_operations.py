@@ -26,7 +26,8 @@ def rnn_arguments(where, mode, optional):
     h0 = (2, 3, 2) if optional else None
     c0 = h0 if has_memory else None
     x, *others = drawn(where, (5, 3), h0, c0, *direction, *(direction if optional else [None] * 4))
-    return x, OFFSETS, mode, True, *others
+    saved_vectors = int(has_memory) if x.is_cuda else width // 2 + 1  # the memory; or the gates, and one more
+    return x, OFFSETS, mode, (1 + optional) * saved_vectors * 2, *others
 
 
 def crf_arguments(where):
@@ -58,11 +59,11 @@ def test_rnn_passes_opcheck_and_gradcheck(where, mode, optional):
 
 
 def test_an_lstm_that_was_recorded_for_inference_still_has_gradients():
-    x, offsets, mode, _, *others = rnn_arguments("cpu", "LSTM", True)
-    without, kept = (torch.ops.cuseq.rnn(x, offsets, mode, keeps, *others) for keeps in (False, True))
+    x, offsets, mode, saved_width, *others = rnn_arguments("cpu", "LSTM", True)
+    without, kept = (torch.ops.cuseq.rnn(x, offsets, mode, columns, *others) for columns in (0, saved_width))
     assert len(without) == 3
     assert_close(with_gradients(without, [x, *others]), with_gradients(kept[:3], [x, *others]))
-    torch.library.opcheck(torch.ops.cuseq.rnn.default, detached([x, offsets, mode, False, *others]))
+    torch.library.opcheck(torch.ops.cuseq.rnn.default, detached([x, offsets, mode, 0, *others]))
 
 
 def test_crf_passes_opcheck_and_gradcheck(where):

@@ -73,7 +73,7 @@ def check_layer(
     arguments = device.put(x), cuseq.LoD.from_lengths(lengths), layer, _carried(device, initial)
 
     kept, last = rnn.forward(*arguments, backward)
-    width = rnn.saved_width(device.xp is not np, variant.cell, x.itemsize, hidden) if backward else 0
+    width = hidden * rnn.saved_vectors(device.xp is not np, variant.cell, x.itemsize) if backward else 0
     assert kept[1].shape == (len(x), directions * width) if width else kept[1] is None
     if backward:
         d_rows = device.put(d_states.reshape(len(x), -1))

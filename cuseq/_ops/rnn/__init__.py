@@ -6,8 +6,8 @@
 
 `initial`, `last` and their gradients are `Carried` pairs of (D, sequences, H) arrays; as arguments, these may be None
 for zeros. `kept` is the states, (rows, D * H), and what else a pass that `saves` leaves for the backward pass: None, or
-an array of (rows, D * `saved_width`) whose layout is the implementation's own. `d_weights` has one direction's rows
-after the other's. `forward_stack` takes a model's layers, which `keep` made, and the states of one after the other's.
+(rows, D * `saved_vectors` * H) in the implementation's own layout. `d_weights` has one direction's rows after the
+other's. `forward_stack` takes a model's layers, which `keep` made, with the states of one layer after the other's.
 """
 
 from typing import Any
@@ -40,7 +40,7 @@ __all__ = [
     "forward",
     "forward_stack",
     "keep",
-    "saved_width",
+    "saved_vectors",
     "states_and_memories",
 ]
 
@@ -67,11 +67,11 @@ forward_stack = Operation(
 )
 
 
-def saved_width(on_gpu: bool, cell: Cell, itemsize: int, hidden: int) -> int:
+def saved_vectors(on_gpu: bool, cell: Cell, itemsize: int) -> int:
     """The compiled CPU kernels save the gates. Elsewhere, matrix products give them again from states and memories."""
     if on_gpu or not CPU.kernels:
-        return hidden if cell.has_memory else 0
-    return cpu.saved_width(cell, itemsize, hidden)
+        return 1 if cell.has_memory else 0
+    return cpu.saved_vectors(cell, itemsize)
 
 
 def states_and_memories(device: Device, x: Array, lod: LoD, layer: Layer, initial: Carried) -> Carried:

@@ -17,9 +17,9 @@ from cuseq._ops.table import Implementation
 _ROWS_TO_PACK = 32
 
 
-def saved_width(cell: Cell, itemsize: int, hidden: int) -> int:
+def saved_vectors(cell: Cell, itemsize: int) -> int:
     """A row's gates, and one more vector. In half precision they would lose digits, so they are computed again."""
-    return (cell.gates + 1) * hidden if itemsize > 2 else 0
+    return cell.gates + 1 if itemsize > 2 else 0
 
 
 class _Kernels:
@@ -29,7 +29,7 @@ class _Kernels:
         self._wide = accumulator(problem.dtype)
         self._packs = packs
         self._has_memory = problem.cell.has_memory
-        self._saved_width = saved_width(problem.cell, self._wide.itemsize, problem.hidden)
+        self._saved_width = saved_vectors(problem.cell, self._wide.itemsize) * problem.hidden
         self._pack, self._run_packed, self._forward, self._backward = (
             getattr(CPU.kernels, f"{problem.cell.name}_{verb}_{self._wide}")
             for verb in ("pack", "run_packed", "forward", "backward")

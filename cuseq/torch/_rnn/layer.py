@@ -30,7 +30,7 @@ _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 _NAMES = "hx", "cx", *_WEIGHTS, *(f"{name}_reverse" for name in _WEIGHTS)
 _PARTS = len(_WEIGHTS)
 _COPIED_BY_ONE_THREAD = 32768  # PyTorch's grain; up to here, NumPy's copy is the quicker
-_SETTINGS = (None, None, None)  # the gradients of `offsets`, `mode` and `saves`
+_SETTINGS = (None, None, None)  # the gradients of `offsets`, `mode` and `saved_width`
 _FIRST_WEIGHT = 6  # among the arguments of `rnn`
 _PLAIN_GRADIENTS = frozenset({Tensor, type(None)})
 
@@ -48,7 +48,9 @@ def run_layer(
     """The hidden state of every row, then the final states. States that are shown to the caller may be changed."""
     h0, c0, *_ = *initial, None, None
     is_tracked = needs_gradients(*weights, x, h0, c0)
-    arguments: tuple[Any, ...] = x, offsets, cell.name, is_tracked, h0, c0, *_filled(weights, bias)
+    all_weights = _filled(weights, bias)
+    saved_width = _saved_width(x, cell.name, all_weights) if is_tracked else 0
+    arguments: tuple[Any, ...] = x, offsets, cell.name, saved_width, h0, c0, *all_weights
     if is_plain:
         return _tracked_layer(*arguments, is_shown) if is_tracked else _forward(*arguments)
     states, *lasts = rnn(*arguments)[: 2 + cell.has_memory]
@@ -57,14 +59,18 @@ def run_layer(
 
 def _saved_width(x: Tensor, mode: str, weights: Any) -> int:
     """The columns of what the forward pass saves of each row for the backward pass, beside its state; 0 for nothing."""
-    each = ops.saved_width(x.is_cuda, _KERNEL_CELLS[mode], x.itemsize, weights[1].shape[1])
-    return len(_by_direction(weights)) * each
+    return len(_by_direction(weights)) * _saved_vectors(not x.is_cpu, mode, x.itemsize) * weights[1].shape[1]
 
 
-def _forward(x: Tensor, offsets: Any, mode: str, saves: bool, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _saved_vectors(on_gpu: bool, mode: str, itemsize: int) -> int:
+    return ops.saved_vectors(on_gpu, _KERNEL_CELLS[mode], itemsize)
+
+
+def _forward(x: Tensor, offsets: Any, mode: str, saved_width: int, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
     with as_torch_would(x):
         device, rows, lod, layer, initial = _checked(x, offsets, mode, h0, c0, weights)
-        (states, saved), lasts = ops.forward.run(device, rows, lod, layer, initial, saves)
+        (states, saved), lasts = ops.forward.run(device, rows, lod, layer, initial, saved_width > 0)
         return results(states.reshape(*x.shape[:-1], states.shape[1]), *lasts, saved)
 
 
@@ -123,7 +129,7 @@ def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | No
         offsets = ctx.lod
     if reason:
         log_fallback("rnn backward", reason, x)
-        return plain_gradients(_plain_rnn, (x, offsets, mode, False, h0, c0, *weights), are_needed, d_output)
+        return plain_gradients(_plain_rnn, (x, offsets, mode, 0, h0, c0, *weights), are_needed, d_output)
 
     d_states = torch.zeros_like(states) if d_output[0] is None else d_output[0]
     if is_plain and (d_states.numel() > _COPIED_BY_ONE_THREAD or d_states.is_cuda):
@@ -146,7 +152,9 @@ def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | No
     return d_x, *_SETTINGS, d_h0, d_c0, *_filled(joined, weights[2] is not None)
 
 
-def _plain_rnn(x: Tensor, offsets: Tensor, mode: str, saves: bool, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
+def _plain_rnn(
+    x: Tensor, offsets: Tensor, mode: str, saved_width: int, h0: Any, c0: Any, *weights: Any
+) -> list[Tensor]:
     """`rnn` in PyTorch's own operations, which save nothing."""
     cell, directions = CELLS[mode], len(_by_direction(weights))
     zeros = x.new_zeros(directions, offsets.shape[0] - 1, weights[1].shape[1])
@@ -177,13 +185,13 @@ class _Layer(torch.autograd.Function):
 _tracked_layer = bare_apply(_Layer)
 
 
-def _fake(x: Tensor, offsets: Tensor, mode: str, saves: bool, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
+def _fake(x: Tensor, offsets: Tensor, mode: str, saved_width: int, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
     directions = len(_by_direction(weights))
     hidden = weights[1].shape[1]
     shapes = [(*x.shape[:-1], directions * hidden)]
     shapes += [(directions, offsets.shape[0] - 1, hidden)] * (1 + CELLS[mode].has_memory)
-    if saves and (width := _saved_width(x, mode, weights)):
-        shapes.append((math.prod(x.shape[:-1]), width))
+    if saved_width:
+        shapes.append((math.prod(x.shape[:-1]), saved_width))
     return [x.new_empty(shape) for shape in shapes]
 
 
@@ -192,7 +200,7 @@ def rnn(
     x: Tensor,
     offsets: Tensor,
     mode: str,
-    saves: bool,
+    saved_width: int,
     h0: Tensor | None,
     c0: Tensor | None,
     w_ih: Tensor,
@@ -204,12 +212,13 @@ def rnn(
     b_ih_reverse: Tensor | None,
     b_hh_reverse: Tensor | None,
 ) -> list[Tensor]:
-    """Every row's hidden state; `h_n`; an LSTM's `c_n`; and with `saves`, anything else that the backward pass needs.
+    """Every row's hidden state; `h_n`; an LSTM's `c_n`; and anything else that the backward pass needs.
 
-    A layer has all of its biases or none.
+    `saved_width` is 0, or the columns of that last result. They depend on the installation, so as an argument they keep
+    the compiler's cache from serving another's graph. A layer has all of its biases or none.
     """
     weights = w_ih, w_hh, b_ih, b_hh, w_ih_reverse, w_hh_reverse, b_ih_reverse, b_hh_reverse
-    return _forward(x, offsets, mode, saves, h0, c0, *weights)
+    return _forward(x, offsets, mode, saved_width, h0, c0, *weights)
 
 
 def _fake_backward(x: Tensor, offsets: Tensor, mode: str, h0: Any, c0: Any, *others: Any) -> list[Tensor]:
