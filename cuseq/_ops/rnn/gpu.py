@@ -112,7 +112,9 @@ def _backward(
 
     loop(work, _padded(gpu, w_hh, layer, transposed=True))  # leaves gradients where the products were
 
-    d_x = projected if w_ih is None else gpu.matmul(projected, w_ih, tf32=tf32) if needs.d_x else None
+    d_x = None
+    if needs.d_x:
+        d_x = projected if w_ih is None else gpu.matmul(projected, w_ih, tf32=tf32)
     if not needs.d_weights:
         return d_x, Weights(None, None, None, None), d_initial
     d_w_hh = gpu.empty(w_hh.shape, dtype)

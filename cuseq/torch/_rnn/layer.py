@@ -124,13 +124,13 @@ def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | No
         reason = "the forward pass was recorded without gradients"
     if ctx.is_overwritten:
         reason = "an earlier backward pass was interrupted"
-    is_plain = not (reason or is_watched() or x.is_meta) and _PLAIN_GRADIENTS.issuperset(map(type, d_output))
-    if is_plain and ctx.lod is not None:
-        offsets = ctx.lod
     if reason:
         log_fallback("rnn backward", reason, x)
         return plain_gradients(_plain_rnn, (x, offsets, mode, 0, h0, c0, *weights), are_needed, d_output)
 
+    is_plain = not (is_watched() or x.is_meta) and _PLAIN_GRADIENTS.issuperset(map(type, d_output))
+    if is_plain and ctx.lod is not None:
+        offsets = ctx.lod
     d_states = torch.zeros_like(states) if d_output[0] is None else d_output[0]
     if is_plain and (d_states.numel() > _COPIED_BY_ONE_THREAD or d_states.is_cuda):
         d_states = d_states.contiguous()

@@ -1,6 +1,5 @@
 """Stacked recurrent layers on our kernels, which take the rows of one sequence after another."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,8 +42,6 @@ class _Dense:
         return dropout(rows.transpose(0, 1).contiguous(), probability).transpose(0, 1).contiguous()
 
 
-# A model sees the same few shapes in every call, and making a `LoD` takes as long as a small layer's step.
-_plain_dense = functools.lru_cache(64)(_Dense)
 _Form = _Dense | Jagged | Packed
 
 
@@ -68,7 +65,7 @@ def on_kernels(
         form, shows_rows = Jagged("input", x), True
     else:
         outer, inner, _ = x.shape
-        form = (_plain_dense if is_plain else _Dense)(outer, inner, module.batch_first, is_plain)
+        form = _Dense(outer, inner, module.batch_first, is_plain)
         shows_rows = form.is_in_order
     offsets = form.offsets
     if resets is not None:
