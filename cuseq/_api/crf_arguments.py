@@ -6,7 +6,8 @@ import numpy as np
 
 from cuseq._api.forms import locate, read
 from cuseq._api.scores import float_scores, sequence_weights, summed_as
-from cuseq._device import CPU, Array, as_array, common_device, device_of
+from cuseq._device import CPU, Array, common_device, device_of
+from cuseq._interop import as_array
 from cuseq._layout.integers import first
 from cuseq._layout.lod import LoD
 from cuseq._ops import rows

@@ -6,7 +6,7 @@ import numpy as np
 
 from cuseq._api.forms import locate
 from cuseq._device import is_array
-from cuseq._device.foreign import LISTS, is_foreign_array
+from cuseq._interop.foreign import LISTS, is_foreign_array
 from cuseq._layout.integers import first, integers, whole_number
 from cuseq._layout.lod import LoD, check_rows
 from cuseq._ops.ctc import Targets

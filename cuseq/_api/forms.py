@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from cuseq._device import Array, Device, as_array
+from cuseq._device import Array, Device
 from cuseq._device.untyped import typed_like
+from cuseq._interop import as_array
 from cuseq._layout.lod import LoD, check_grid, check_rows, check_same_offsets, dense_lod, lod_of_lengths
 from cuseq._ops import rows
 from cuseq._ragged import Ragged, require_ragged

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from cuseq._api.forms import Form, read_any_rows
-from cuseq._device import CPU, Array, Device, as_array, common_device, device_of
+from cuseq._device import CPU, Array, Device, common_device, device_of
 from cuseq._device.dtypes import is_float
+from cuseq._interop import as_array
 from cuseq._layout.lod import check_same_offsets
 from cuseq._ops.linear_scan import scan_rows
 from cuseq._ops.linear_scan.shapes import check_decay, check_initial

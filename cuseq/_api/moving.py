@@ -4,9 +4,9 @@ from typing import Any
 
 from cuseq._batch import Batch
 from cuseq._device import Array, device_named
-from cuseq._device.find import as_stored
 from cuseq._device.transfer import transfer
 from cuseq._device.untyped import typed_like
+from cuseq._interop import as_stored
 from cuseq._ragged import Ragged
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from cuseq._api.rnn_arguments import Checker
-from cuseq._device import Array, as_array
+from cuseq._device import Array
+from cuseq._interop import as_array
 from cuseq._ops import rnn
 
 StackPeepholes = Sequence[Sequence[Array]]  # by layer, then by direction

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._device import CPU, Array, Device, as_array, common_device, device_of
+from cuseq._device import CPU, Array, Device, common_device, device_of
 from cuseq._device.dtypes import accumulator, is_float
 from cuseq._device.untyped import is_untyped
+from cuseq._interop import as_array
 from cuseq._layout.lod import LoD
 
 _FLOAT32 = np.dtype(np.float32)

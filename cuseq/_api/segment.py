@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from cuseq._device import Array, as_array
+from cuseq._device import Array
+from cuseq._interop import as_array
 from cuseq._layout.lod import check_rows, lod_of_lengths
 from cuseq._ops import segment
 from cuseq._ops.segment.dtypes import REDUCTIONS

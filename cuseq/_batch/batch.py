@@ -19,7 +19,7 @@ from cuseq._batch.grouping import grouped
 from cuseq._batch.indexing import located
 from cuseq._batch.sparse_ragged import SparseRagged, ragged_of
 from cuseq._device import CPU, device_named
-from cuseq._device.foreign import for_pickle
+from cuseq._interop.foreign import for_pickle
 from cuseq._layout.integers import Integers, first, integers, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of
 from cuseq._layout.selection import join_sequences

@@ -11,8 +11,8 @@ import numpy as np
 from cuseq._batch.arrow_columns import Coded, read_arrow_column
 from cuseq._batch.fields import Field, as_field
 from cuseq._device import sparse
-from cuseq._device.foreign import is_a
 from cuseq._device.optional import require
+from cuseq._interop.foreign import is_a
 from cuseq._ragged import Ragged
 from cuseq._ragged.arguments import read_values
 

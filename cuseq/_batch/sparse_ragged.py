@@ -8,7 +8,8 @@ import numpy as np
 
 from cuseq._batch.copying import copy_fields
 from cuseq._batch.fields import Field, as_field, rows_of
-from cuseq._device import Array, as_array, common_device, device_named, device_of, sparse
+from cuseq._device import Array, common_device, device_named, device_of, sparse
+from cuseq._interop import as_array
 from cuseq._layout.lod import LoD, check_rows
 from cuseq._ragged import Ragged
 from cuseq._ragged.locating import EVERYTHING, checked_part, locate

@@ -1,7 +1,7 @@
-"""The only code that touches CuPy. It finds devices, converts and transfers arrays, and launches kernels."""
+"""The only code that touches CuPy. It finds devices, transfers arrays, and launches kernels."""
 
 from cuseq._device.cpu import CPU, Array, Cpu
-from cuseq._device.find import Device, as_array, common_device, device_named, device_of, is_array
+from cuseq._device.find import Device, common_device, device_named, device_of, is_array
 from cuseq._device.gpu import Gpu, Limits
 from cuseq._device.kernels import SECTOR_BYTES, WARP, WIDEST_LOAD_BYTES, Kernel, kernel
 
@@ -16,7 +16,6 @@ __all__ = [
     "Gpu",
     "Kernel",
     "Limits",
-    "as_array",
     "common_device",
     "device_named",
     "device_of",

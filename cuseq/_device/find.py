@@ -4,41 +4,28 @@ import functools
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from cuseq._device.cpu import CPU, Array, Cpu
 from cuseq._device.driver import working_cupy
-from cuseq._device.foreign import plain, to_numpy
 from cuseq._device.gpu import Gpu
 
 Device: TypeAlias = Cpu | Gpu
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or _is_cupy(type(value))
-
-
-def as_array(name: str, value: Any) -> Array:
-    """Convert values for computation. A CuPy array is unchanged; host data becomes a NumPy array that kernels take."""
-    if type(value) is np.ndarray and value.dtype.isnative and not value.dtype.hasobject:
-        return value
-    return value if _is_cupy(type(value)) else plain(name, to_numpy(name, value, as_values=True), as_values=True)
-
-
-def as_stored(name: str, value: Any) -> Array:
-    """Like `as_array`, for values that are only stored or copied. It keeps object dtypes and the byte order."""
-    return value if type(value) is np.ndarray or _is_cupy(type(value)) else to_numpy(name, value, as_values=True)
+    return isinstance(value, np.ndarray) or is_cupy(type(value))
 
 
 def device_of(array: Array) -> Device:
-    return _gpu(array.data.device_id) if _is_cupy(type(array)) else CPU
+    return _gpu(array.data.device_id) if is_cupy(type(array)) else CPU
 
 
 def byte_range(array: Array) -> tuple[int, int]:
     """The address of the lowest byte of an array that is not empty, and the one after its highest."""
-    first = array.data.ptr if _is_cupy(type(array)) else array.ctypes.data
+    first = array.data.ptr if is_cupy(type(array)) else array.ctypes.data
     extents = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     low = first + sum(extent for extent in extents if extent < 0)
     return low, low + sum(map(abs, extents)) + array.itemsize
@@ -86,7 +73,7 @@ def _is_cupy_array_type(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
-_is_cupy: Callable[[type], bool] = functools.lru_cache(256)(_is_cupy_array_type)
+is_cupy: Callable[[type], bool] = functools.lru_cache(256)(_is_cupy_array_type)
 
 
 @functools.cache

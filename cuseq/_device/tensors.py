@@ -12,7 +12,6 @@ import numpy as np
 from cuseq._device import threads
 from cuseq._device.cpu import CPU, Array
 from cuseq._device.driver import working_cupy
-from cuseq._device.foreign import from_bfloat16_tensor
 from cuseq._device.lending import lend
 from cuseq._device.optional import require
 
@@ -54,6 +53,12 @@ def _from_cpu_tensor(torch: Any, tensor: Any) -> Array:
     if not tensor.is_cpu:
         raise ValueError(f"cuseq takes tensors on the CPU or a CUDA device, not on {tensor.device}")
     return from_bfloat16_tensor(tensor) if tensor.dtype is torch.bfloat16 else tensor.numpy(force=True)
+
+
+def from_bfloat16_tensor(tensor: Any) -> Array:
+    """`tensor.numpy(force=True)` for bfloat16, which PyTorch cannot convert itself."""
+    words = tensor.detach().resolve_neg().view(require("torch").int16)
+    return words.numpy(force=True).view(require("ml_dtypes").bfloat16)
 
 
 def to_tensor(array: Array) -> Any:

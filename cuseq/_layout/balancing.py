@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cuseq._device.foreign import on_host
+from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers, ceil_div, first, longest_first
 
 # Costs add up to less than two to this power, which leaves `_best_swaps` room to search many parts at once.

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cuseq._device.foreign import on_host
+from cuseq._interop.foreign import on_host
 
 Integers = NDArray[np.int64]
 Counts = TypeVar("Counts", int, Integers)

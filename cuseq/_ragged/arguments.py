@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from cuseq._device import Array
-from cuseq._device.find import as_stored
-from cuseq._device.foreign import check_dense, unboxed
+from cuseq._interop import as_stored
+from cuseq._interop.foreign import check_dense, unboxed
 from cuseq._ragged.conversions.python_lists import holds_arrays
 
 if TYPE_CHECKING:

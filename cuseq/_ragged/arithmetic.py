@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cuseq._device import Gpu, device_of, times
+from cuseq._device import Gpu, device_of
 from cuseq._device.dtypes import accumulator, is_float
 from cuseq._device.untyped import is_untyped
+from cuseq._interop import times
 from cuseq._ragged.arguments import is_ragged
 from cuseq._ragged.broadcasting import elementwise, on_device_of
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cuseq._device import CPU, Array, as_array, common_device, device_of, is_array
-from cuseq._device.find import as_stored, may_overlap
-from cuseq._device.foreign import is_foreign_array
+from cuseq._device import CPU, Array, common_device, device_of, is_array
+from cuseq._device.find import may_overlap
 from cuseq._device.untyped import typed_like
+from cuseq._interop import as_array, as_stored
+from cuseq._interop.foreign import is_foreign_array
 from cuseq._layout.lod import LoD, check_same_offsets, derived
 from cuseq._ops import segment
 from cuseq._ragged.arguments import is_ragged

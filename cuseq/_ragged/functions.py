@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cuseq._device import as_array, device_of, is_array, times
-from cuseq._device.foreign import on_host
+from cuseq._device import device_of, is_array
 from cuseq._device.untyped import is_untyped
+from cuseq._interop import as_array, times
+from cuseq._interop.foreign import on_host
 from cuseq._layout.lod import check_same_offsets
 from cuseq._ops import rows
 from cuseq._ragged.advice import check_options, unsupported

@@ -10,8 +10,8 @@ import numpy as np
 
 from cuseq._device import Array, common_device, device_of, is_array
 from cuseq._device.find import may_overlap
-from cuseq._device.times import storable
 from cuseq._device.untyped import is_untyped, typed_like
+from cuseq._interop.times import storable
 from cuseq._layout.integers import integers, offsets_of
 from cuseq._layout.lod import LoD, check_rows, check_same_offsets
 from cuseq._layout.selection import sliced_levels, take_sequences

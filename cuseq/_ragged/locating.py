@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from cuseq._device.foreign import on_host
+from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers, ceil_div, first, ranges
 from cuseq._layout.lod import LoD
 

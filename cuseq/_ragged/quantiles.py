@@ -8,7 +8,7 @@ import numpy as np
 
 from cuseq._device import Array, Device
 from cuseq._device.dtypes import accumulator, is_float
-from cuseq._device.foreign import on_host
+from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
 from cuseq._ops import segment

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from cuseq._device import Array, device_named, device_of
-from cuseq._device.foreign import for_pickle
 from cuseq._device.transfer import transfer
 from cuseq._device.untyped import is_untyped, untyped
+from cuseq._interop.foreign import for_pickle
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD, as_lod, check_rows, lod_of_lengths, longest_of
 from cuseq._ragged import arithmetic, functions, indexing, reductions

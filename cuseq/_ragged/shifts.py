@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cuseq._device import device_of, times
+from cuseq._device import device_of
 from cuseq._device.untyped import typed_like
+from cuseq._interop import times
 from cuseq._layout.integers import offsets_of, whole_number
 from cuseq._layout.lod import LoD, derived, longest_of
 from cuseq._ops import segment

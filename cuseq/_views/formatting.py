@@ -9,7 +9,7 @@ from typing import Any, AnyStr
 import numpy as np
 from numpy.typing import NDArray
 
-from cuseq._device.foreign import native
+from cuseq._interop.foreign import native
 from cuseq._views.limits import UNLIMITED
 from cuseq._views.listing import GAP, width
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._device import Array, as_array, device_of
+from cuseq._device import Array, device_of
+from cuseq._interop import as_array
 from cuseq._layout.integers import Integers, longest_first, whole_number
 from cuseq._ops import bert
 from cuseq._ops.bert.reference import FIELDS

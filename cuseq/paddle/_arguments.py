@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from cuseq._device.foreign import on_host
+from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers, checked_lengths, whole_number
 
 Function = TypeVar("Function", bound=Callable[..., Any])

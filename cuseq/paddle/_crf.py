@@ -6,7 +6,8 @@ import numpy as np
 
 from cuseq._api.crf_arguments import ChainCall
 from cuseq._api.forms import ragged_values, read
-from cuseq._device import Array, as_array
+from cuseq._device import Array
+from cuseq._interop import as_array
 from cuseq._layout.lod import longest_of
 from cuseq._ops import crf
 from cuseq._ragged import Ragged

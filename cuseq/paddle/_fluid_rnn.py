@@ -4,8 +4,9 @@ from typing import Any
 
 from cuseq._api.forms import ragged_values
 from cuseq._api.rnn_arguments import Checker, check_row_count
-from cuseq._device import Array, as_array
+from cuseq._device import Array
 from cuseq._importers.gates import CellKind
+from cuseq._interop import as_array
 
 
 def recurrent_weight(kind: CellKind, weight: Any) -> tuple[Array, Checker]:

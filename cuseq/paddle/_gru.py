@@ -7,8 +7,9 @@ import numpy as np
 from cuseq._api.forms import ragged_values
 from cuseq._api.rnn_arguments import Checker, check_row_count, gru_cell
 from cuseq._api.rows import to_time_major
-from cuseq._device import Array, Device, as_array
+from cuseq._device import Array, Device
 from cuseq._importers.gates import GRU_KIND
+from cuseq._interop import as_array
 from cuseq._ops import rnn
 from cuseq._ragged import Ragged
 from cuseq.paddle._fluid_rnn import initial_state, projected_rows, recurrent_weight

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._device import Array, as_array, device_of
-from cuseq._device.find import as_stored
-from cuseq._device.foreign import on_host
+from cuseq._device import Array, device_of
 from cuseq._device.untyped import typed_like
+from cuseq._interop import as_array, as_stored
+from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers, first, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import rows, segment

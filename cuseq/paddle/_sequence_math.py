@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from cuseq._api.segment import softmax
-from cuseq._device import Array, Device, as_array, common_device, device_of
-from cuseq._device.foreign import on_host
+from cuseq._device import Array, Device, common_device, device_of
+from cuseq._interop import as_array
+from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import integers, ranges, whole_number
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import rows, segment

@@ -21,6 +21,7 @@ LAYERS = [
     ["_ops"],
     ["_layout"],
     ["_views"],
+    ["_interop"],
     ["_device"],
 ]
 DEPTH = {name: depth for depth, names in enumerate([*LAYERS, ["_migrations", "_version"]]) for name in names}

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import CPU, Array
-from cuseq._device.foreign import native, warn_of_time_zone
 from cuseq._device.optional import require
 from cuseq._device.transfer import transfer
 from cuseq._device.untyped import untyped
+from cuseq._interop.foreign import native, warn_of_time_zone
 from cuseq._layout.integers import as_int32
 from cuseq._layout.lod import LoD
 from cuseq._ragged.conversions.nesting import Depth, Nulls, assembled

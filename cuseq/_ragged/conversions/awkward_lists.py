@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import Array, device_of
-from cuseq._device.foreign import native, on_host
 from cuseq._device.optional import require
 from cuseq._device.untyped import untyped
+from cuseq._interop.foreign import native, on_host
 from cuseq._layout.integers import first, integers
 from cuseq._layout.lod import LoD
 from cuseq._ragged.conversions.nesting import Depth, Nulls, assembled

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._device import Array, Device, as_array, device_of
+from cuseq._device import Array, Device, device_of
+from cuseq._interop import as_array
 from cuseq._layout.integers import Integers, as_int32, first, whole_number
 from cuseq._layout.lod import LoD
 from cuseq._ops.rows import number_rows

@@ -6,10 +6,10 @@ import numpy as np
 
 from cuseq._device import Array, device_of
 from cuseq._device.caller import warn_caller
-from cuseq._device.find import as_stored
-from cuseq._device.foreign import on_host, to_numpy, warn_of_gradient
-from cuseq._device.times import storable
 from cuseq._device.untyped import typed_like
+from cuseq._interop import as_stored
+from cuseq._interop.foreign import on_host, to_numpy, warn_of_gradient
+from cuseq._interop.times import storable
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD, check_grid, check_same_offsets, lod_of_lengths, longest_of
 from cuseq._ops import rows

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import CPU, Array, common_device, device_of, is_array
-from cuseq._device.find import as_stored
-from cuseq._device.foreign import LISTS, is_foreign_array, to_numpy, unboxed
-from cuseq._device.times import storable
 from cuseq._device.transfer import transfer
 from cuseq._device.untyped import is_untyped, untyped
+from cuseq._interop import as_stored
+from cuseq._interop.foreign import LISTS, is_foreign_array, to_numpy, unboxed
+from cuseq._interop.times import storable
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD
 from cuseq._ragged.promotion import check_integers_stay_exact

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import Array, Device, device_of
-from cuseq._device.foreign import native, warn_of_gradient
 from cuseq._device.optional import require
 from cuseq._device.tensors import from_tensor, to_tensor
+from cuseq._interop.foreign import native, warn_of_gradient
 from cuseq._layout.integers import Integers, checked_lengths, first, integers, longest_first, offsets_of
 from cuseq._layout.lod import LoD, check_rows
 from cuseq._layout.plan import longer_than_each

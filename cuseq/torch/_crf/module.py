@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cuseq._api.crf import checked_path_count
 from cuseq._batch import Batch
-from cuseq._device.foreign import on_host
+from cuseq._interop.foreign import on_host
 from cuseq._ops.crf import MOST_TAGS
 from cuseq.torch._crf.fallback import Grid, flat_log_likelihood, flat_marginals, flat_paths
 from cuseq.torch._crf.masks import kept_rows

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cuseq._device import Array
 from cuseq._device.caller import warn_caller
-from cuseq._device.optional import require
-from cuseq._device.times import storable
+from cuseq._device.find import is_cupy
+from cuseq._device.tensors import from_bfloat16_tensor
 from cuseq._device.untyped import is_untyped, untyped
+from cuseq._interop.times import storable
 
 LISTS = (list, tuple, range)
 _MOST_AXES = 64  # NumPy's limit
@@ -19,6 +21,18 @@ _INTEGERS = (int, np.integer, np.bool_)
 _SINGLE_VALUES = (int, float, complex, np.generic, *_TEXT)
 _PANDAS = ("Series", "Index", "DataFrame")
 _ARROW = ("Array", "ChunkedArray", "Table", "RecordBatch", "Scalar")
+
+
+def as_array(name: str, value: Any) -> Array:
+    """Convert values for computation. A CuPy array is unchanged; host data becomes a NumPy array that kernels take."""
+    if type(value) is np.ndarray and value.dtype.isnative and not value.dtype.hasobject:
+        return value
+    return value if is_cupy(type(value)) else plain(name, to_numpy(name, value, as_values=True), as_values=True)
+
+
+def as_stored(name: str, value: Any) -> Array:
+    """Like `as_array`, for values that are only stored or copied. It keeps object dtypes and the byte order."""
+    return value if type(value) is np.ndarray or is_cupy(type(value)) else to_numpy(name, value, as_values=True)
 
 
 def to_numpy(name: str, value: Any, *, as_values: bool, dtype: Any = None) -> NDArray[Any]:
@@ -85,12 +99,6 @@ def for_pickle(array: Any) -> Any:
     if hasattr(array, "__cuda_array_interface__"):
         return _contiguous(array)
     return [] if is_untyped(array) and array.shape == (0,) else array
-
-
-def from_bfloat16_tensor(tensor: Any) -> NDArray[Any]:
-    """`tensor.numpy(force=True)` for bfloat16, which PyTorch cannot convert itself."""
-    words = tensor.detach().resolve_neg().view(sys.modules["torch"].int16)
-    return words.numpy(force=True).view(require("ml_dtypes").bfloat16)
 
 
 def is_foreign_array(value: object) -> bool:
