@@ -199,8 +199,11 @@ class Ragged:
         Args:
             padded: An array of shape (sequences, steps, ...).
             lengths: The number of real rows in each sequence.
-            mask: An array of shape (sequences, steps) that is non-zero at the real rows, which may be anywhere.
+            mask: An array of shape (sequences, steps) that is true or positive at the real rows, which may be anywhere.
             side: The side on which the padding lies, `"left"` or `"right"`. It is ignored if there is a mask.
+
+        Raises:
+            ValueError: If `mask` could be an additive one: it holds a negative number or NaN, or only float zeros.
 
         Examples:
             >>> padded = np.array([[1, 2, 3], [4, 0, 0]])
@@ -351,8 +354,8 @@ class Ragged:
         Args:
             fill: The value of the padding. A NumPy string dtype is widened if necessary to hold it.
             width: The padded length. By default it is the length of the longest sequence.
-            mask: An array of shape (sequences, width) that is non-zero where the rows should go. This reverses
-                `from_padded(padded, mask=mask)`. A mask on a GPU costs one synchronisation.
+            mask: An array of shape (sequences, width) that is true or positive where the rows should go. This
+                reverses `from_padded(padded, mask=mask)`. A mask on a GPU costs one synchronisation.
             side: The side on which to pad, `"left"` or `"right"`. It is ignored if there is a mask.
 
         Returns:

@@ -206,10 +206,37 @@ def test_the_advice_for_an_unsupported_function_keeps_sequences_apart(function, 
     assert [function(sequence).tolist() for sequence in x.to_list()] == expected
 
 
-def test_a_mask_that_is_meant_to_be_added_is_reported():
-    padded, additive = np.array([[1, 2, 0]]), np.array([[0, 0, -10_000.0]])
-    with pytest.warns(UserWarning, match="pass mask == 0"):
-        Ragged.from_padded(padded, mask=additive)
-    assert Ragged.from_padded(padded, mask=additive == 0).values.tolist() == [1, 2]
+@pytest.mark.parametrize(
+    ("additive", "real"),
+    [
+        ([[0, 0, -1e4]], [1, 2]),
+        ([[0, 0, -1]], [1, 2]),
+        ([[0, -np.inf, -np.inf]], [1]),
+        ([[0, 0, np.nan]], [1, 2]),
+        ([[0.0, 0.0, -0.0]], [1, 2, 3]),
+    ],
+)
+def test_an_additive_mask_is_refused_with_advice_that_works(device, additive, real):
+    padded, mask = device.put(np.array([[1, 2, 3]])), device.put(np.array(additive))
+    with pytest.raises(ValueError, match="pass mask == 0"):
+        Ragged.from_padded(padded, mask=mask)
+    x = Ragged.from_padded(padded, mask=np.array(additive) == 0)
+    assert x.tolist() == [real]
+    with pytest.raises(ValueError, match="pass mask == 0"):
+        x.to_padded(mask=mask)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("last", [0, -1e4, np.nan])
+def test_an_additive_mask_in_half_precision_is_refused(dtype, last):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(ValueError, match="pass mask == 0"):
+        Ragged.from_padded([[1, 2]], mask=torch.tensor([[0, last]], dtype=getattr(torch, dtype)))
+
+
+def test_masks_that_have_one_meaning():
+    assert Ragged.from_padded([[1, 2], [3, 4]], mask=[[0.0, 0.0], [0.0, 1.0]]).tolist() == [[], [4]]
+    assert Ragged.from_padded([[1, 2]], mask=[[0, 0]]).tolist() == [[]]
+    assert Ragged.from_padded([[]], mask=[[]]).tolist() == [[]]
     with pytest.raises(TypeError, match="mask must hold booleans or numbers, not object"):
-        Ragged.from_padded(padded, mask=[[1, 1, None]])
+        Ragged.from_padded([[1, 2, 3]], mask=[[1, 1, None]])

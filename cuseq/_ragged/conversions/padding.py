@@ -5,10 +5,10 @@ from typing import Any, Literal
 import numpy as np
 
 from cuseq._device import Array, device_of
-from cuseq._device.caller import warn_caller
+from cuseq._device.dtypes import is_float
 from cuseq._device.untyped import typed_like
 from cuseq._interop import as_stored
-from cuseq._interop.foreign import on_host, to_numpy, warn_of_gradient
+from cuseq._interop.foreign import on_host, to_numpy
 from cuseq._interop.times import storable
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD, check_grid, check_same_offsets, lod_of_lengths, longest_of
@@ -57,14 +57,25 @@ def to_padded(values: Array, lod: LoD, fill: Any, width: int | None, mask: Any, 
 def _read_mask(mask: Any) -> tuple[tuple[int, ...], LoD, Integers]:
     """Return the mask's shape, the offsets of the rows that it keeps, and their indices in the flattened mask."""
     flags = on_host("mask", mask)
-    if flags.dtype.kind in "OSUT" and flags.size:
-        raise TypeError(f"mask must hold booleans or numbers, not {flags.dtype}")
+    if flags.size and flags.dtype != bool:
+        _check_marks_real_rows(flags)
+    if flags.ndim != 2:
+        raise ValueError(f"mask must have shape (sequences, steps), not {flags.shape}")
     kept = flags != 0
-    if flags.dtype.kind not in "bu" and flags.size and flags.max() <= 0 and flags.min() < -1:
-        warn_caller("mask looks like one that is added to scores, but non-zero entries mark real rows; pass mask == 0")
-    if kept.ndim != 2:
-        raise ValueError(f"mask must have shape (sequences, steps), not {kept.shape}")
     return kept.shape, LoD.from_lengths(np.count_nonzero(kept, axis=1)), np.flatnonzero(kept)
+
+
+def _check_marks_real_rows(flags: Array) -> None:
+    """Refuse a mask that is meant to be added to scores. Its zeros are the real rows, which we would drop."""
+    if flags.dtype.kind not in "iu" and not is_float(flags.dtype):
+        raise TypeError(f"mask must hold booleans or numbers, not {flags.dtype}")
+    remedy = "if it is an additive mask, whose zeros mark the real rows, pass mask == 0, and otherwise mask > 0"
+    with np.errstate(invalid="ignore"):
+        is_invalid = ~(flags >= 0)
+    if is_invalid.any():
+        raise ValueError(f"mask holds {flags[is_invalid][0]}, but must be 0 or positive; {remedy}")
+    if is_float(flags.dtype) and not flags.any():
+        raise ValueError(f"mask holds floats that are all zero, so it would keep no row; {remedy}")
 
 
 def _is_left(side: str) -> bool:
@@ -75,8 +86,7 @@ def _is_left(side: str) -> bool:
 
 def _in_one_dtype(values: Array, fill: Any) -> tuple[Array, Any]:
     """Return the values, with strings widened to hold `fill`, and `fill` as a scalar of their dtype."""
-    warn_of_gradient(fill)
-    given = to_numpy("fill", fill, as_values=False)
+    given = to_numpy("fill", as_stored("fill", fill), as_values=False)  # which downloads a CuPy scalar
     dtype = values.dtype
     if given.ndim:
         raise ValueError(f"fill must be a single value, but has shape {given.shape}")
