@@ -71,7 +71,7 @@ def read_words(path: Path) -> list[Word]:
     if "\0" in text:
         sys.exit(f"{path} is not UTF-8 text, but perhaps UTF-16; save it as UTF-8")
     words = []
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         for written in re.split(r"\s+|[–—]|--+", line):
             if any(map(has_no_spelling, written)):
                 sys.exit(f'{path}, line {number}: write "{written}" in English letters, as it is spoken')

@@ -75,7 +75,7 @@ def _open_text(file: str | None, encoding: str) -> TextIO:
     if file == "-" and sys.stdin is None:
         raise OSError("cannot read standard input: it is closed")
     try:
-        return open(0 if file == "-" else file, encoding=encoding, newline="\n", closefd=file != "-")
+        return open(0 if file == "-" else file, encoding=encoding, closefd=file != "-")
     except LookupError:
         raise ValueError(f"there is no text encoding called {encoding!r}; try utf-8, gb18030 or big5") from None
 

@@ -81,9 +81,10 @@ def test_on_a_gpu_it_names_the_one_launch_kernels(gpu, run, monkeypatch):
         ("\n", "\n"),
         (LINE, f"{TAGGED}\n"),
         (f"\ufeff{LINE}\r\n\r\n \t\r\n{LINE}", f"{TAGGED}\n\n\n{TAGGED}\n"),
-        ("北京\r上海\n北京\r", "北京/LOC 上海/LOC\n北京/LOC\n"),
+        ("北京\r上海\n\r北京\r", "北京/LOC\n上海/LOC\n\n北京/LOC\n"),
+        (" " * 2047 + "\r\n北京", "\n北京/LOC\n"),
     ],
-    ids=["empty", "BOM alone", "blank", "no final newline", "Windows", "a lone CR"],
+    ids=["empty", "BOM alone", "blank", "no final newline", "Windows", "a lone CR", "CRLF at a cut"],
 )
 def test_one_line_out_for_each_line_in(run, text, expected):
     assert run(text)[:2] == (0, expected)
