@@ -6,6 +6,8 @@ import os
 import threading
 from pathlib import Path
 
+from cuseq._device.quota import cores_in_quota
+
 MOST_THREADS = 256
 _STATUS = Path("/proc/self/stat")
 _SOFT_PAUSE = 1  # of omp_pause_resource_t
@@ -52,8 +54,12 @@ def _is_forked() -> bool:
 @functools.cache
 def _default() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # it may list one for each nesting level
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min((asked.isdecimal() and int(asked)) or cores or 1, MOST_THREADS)
+    return min((asked.isdecimal() and int(asked)) or _usable_cores(), MOST_THREADS)
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, cores_in_quota() or cores)
 
 
 if hasattr(os, "register_at_fork"):
