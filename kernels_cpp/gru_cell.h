@@ -3,7 +3,7 @@
 // Its `extra` is the candidate's recurrent product in the first case, and the reset state in the second.
 #pragma once
 
-#include "functions.h"
+#include "activation.h"
 #include "rnn.h"
 
 struct GruCell {
@@ -40,7 +40,7 @@ struct GruCell {
     each_part<T>(step.hidden, [&](auto part) INLINED {
       const Vector<T> product = part.of(step.of_state(CANDIDATE));
       const Vector<T> sum = fused(late_reset(step, part), product, part.of(step.gate(CANDIDATE)));
-      const Vector<T> candidate = relu ? larger(Vector<T>{}, sum) : hyperbolic_tangent(sum);
+      const Vector<T> candidate = activate(relu, sum);
       part.put(step.gate(CANDIDATE), candidate);
       part.put(state, fused(part.of(step.gate(UPDATE)), part.of(step.previous.state) - candidate, candidate));
     });
@@ -51,8 +51,7 @@ struct GruCell {
   INLINED Vector<T> begin_back(const StepBack<T>& step, P part, Vector<T> d_state, T*) const {
     const Vector<T> reset = late_reset(step, part), update = part.of(step.gate(UPDATE));
     const Vector<T> candidate = part.of(step.gate(CANDIDATE));
-    const Vector<T> slope = relu ? (candidate > 0 ? all(T(1)) : Vector<T>{}) : 1 - candidate * candidate;
-    const Vector<T> d_candidate = d_state * (1 - update) * slope, d_product = d_candidate * reset;
+    const Vector<T> d_candidate = d_state * (1 - update) * slope_at(relu, candidate), d_product = d_candidate * reset;
     part.put(step.gradient(UPDATE), d_state * update * (1 - update) * (part.of(step.previous.state) - candidate));
     part.put(step.gradient(CANDIDATE), d_product);
     if (reset_after) {

@@ -2,16 +2,16 @@
 // Its `extra` is the new memory.
 #pragma once
 
-#include "functions.h"
+#include "activation.h"
 #include "rnn.h"
 
 struct LstmCell {
   static constexpr int GATES = 4, INPUT = 0, FORGET = 1, CANDIDATE = 2, OUTPUT = 3, MEMORY = GATES;
   static constexpr int MOST_STAGES = 1;
   static constexpr bool HAS_MEMORY = true;
-  bool has_peepholes;
+  bool has_peepholes, relu;
 
-  auto fields() { return std::tie(has_peepholes); }
+  auto fields() { return std::tie(has_peepholes, relu); }
   int stages() const { return 1; }
   Range gates_of(int) const { return {0, GATES}; }
   int plain_gates() const { return GATES; }
@@ -31,7 +31,7 @@ struct LstmCell {
   template <class T> INLINED void open_gates(const Step<T> step) const {
     each_part<T>(step.hidden, [&](auto part) INLINED {
       const Vector<T> old_memory = part.of(step.previous.memory);
-      const Vector<T> candidate = hyperbolic_tangent(step.sum(part, CANDIDATE));
+      const Vector<T> candidate = activate(relu, step.sum(part, CANDIDATE));
       const Vector<T> input = open(step, part, INPUT, old_memory);
       const Vector<T> forget = open(step, part, FORGET, old_memory);
       part.put(step.gate(CANDIDATE), candidate);
@@ -42,7 +42,7 @@ struct LstmCell {
   template <class T> INLINED void advance(const Step<T> step, T* state) const {
     each_part<T>(step.hidden, [&](auto part) INLINED {
       const Vector<T> memory = part.of(step.extra);
-      part.put(state, open(step, part, OUTPUT, memory) * hyperbolic_tangent(memory));
+      part.put(state, open(step, part, OUTPUT, memory) * activate(relu, memory));
     });
   }
 
@@ -52,15 +52,15 @@ struct LstmCell {
   INLINED Vector<T> begin_back(const StepBack<T>& step, P part, Vector<T> d_state, T* running_d_memory) const {
     const Vector<T> input = part.of(step.gate(INPUT)), forget = part.of(step.gate(FORGET));
     const Vector<T> candidate = part.of(step.gate(CANDIDATE)), output = part.of(step.gate(OUTPUT));
-    const Vector<T> squashed = hyperbolic_tangent(part.of(step.gate(MEMORY)));
-    const Vector<T> d_output = d_state * squashed * output * (1 - output);
-    const Vector<T> d_direct = fused(d_state * output, 1 - squashed * squashed, part.of(running_d_memory));
+    const Vector<T> activated = activate(relu, part.of(step.gate(MEMORY)));
+    const Vector<T> d_output = d_state * activated * output * (1 - output);
+    const Vector<T> d_direct = fused(d_state * output, slope_at(relu, activated), part.of(running_d_memory));
     const Vector<T> d_memory = peeping(step, part, OUTPUT, d_output, d_direct);
     const Vector<T> d_input = d_memory * candidate * input * (1 - input);
     const Vector<T> d_forget = d_memory * part.of(step.previous.memory) * forget * (1 - forget);
     part.put(step.gradient(INPUT), d_input);
     part.put(step.gradient(FORGET), d_forget);
-    part.put(step.gradient(CANDIDATE), d_memory * input * (1 - candidate * candidate));
+    part.put(step.gradient(CANDIDATE), d_memory * input * slope_at(relu, candidate));
     part.put(step.gradient(OUTPUT), d_output);
     const Vector<T> d_old = peeping(step, part, INPUT, d_input, d_memory * forget);
     part.put(running_d_memory, peeping(step, part, FORGET, d_forget, d_old));

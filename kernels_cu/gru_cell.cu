@@ -1,16 +1,13 @@
 // The GRU cell's arithmetic, forward and backward, for every time loop. Gates are in the order r, z, n.
 // It has one stage if the reset comes after the recurrent product, and two if it comes before.
 //
-// Macros: rnn.cuh's; RESET_AFTER, RELU (the candidate's activation, else tanh).
+// Macros: rnn.cuh's; RESET_AFTER.
 #include "rnn.cuh"
 
 template <int STAGE> struct Stage {
   static constexpr bool CANDIDATE_ONLY = !RESET_AFTER && STAGE != BACKWARD;
   static constexpr int FIRST = CANDIDATE_ONLY ? 2 : 0, END = RESET_AFTER || CANDIDATE_ONLY ? 3 : 2;
 };
-
-__device__ inline Sum activate(Sum x) { return RELU ? (x < 0 ? 0 : x) : quick_tanh(x); }
-__device__ inline Sum slope_at(Sum activated) { return RELU ? Sum(activated > 0) : 1 - activated * activated; }
 
 // It keeps z, or the gradient of z's sum, from one stage to the next.
 struct Cell : Unit {

@@ -12,7 +12,7 @@ template <int STAGE> struct Stage {
 // The candidate has no peephole.
 __device__ constexpr int peephole_of(int gate) { return gate == OUTPUT ? 2 : gate; }
 
-struct Gates { Sum input, forget, candidate, memory, output, memory_tanh; };
+struct Gates { Sum input, forget, candidate, memory, output, activated; };  // the last is of the new memory
 
 struct Cell : Unit {
   static constexpr int STAGES = 1;
@@ -44,10 +44,10 @@ struct Cell : Unit {
   __device__ Gates gates(const Inputs& in, const Values& products, Sum old_memory) const {
     const Sum input = gate_value(in, products, INPUT, old_memory);
     const Sum forget = gate_value(in, products, FORGET, old_memory);
-    const Sum candidate = quick_tanh(sum_of(in, products, CANDIDATE));
+    const Sum candidate = activate(sum_of(in, products, CANDIDATE));
     const Sum new_memory = forget * old_memory + input * candidate;
     const Sum output = gate_value(in, products, OUTPUT, new_memory);
-    return {input, forget, candidate, new_memory, output, quick_tanh(new_memory)};
+    return {input, forget, candidate, new_memory, output, activate(new_memory)};
   }
 
 #if !BACKWARD
@@ -56,7 +56,7 @@ struct Cell : Unit {
   __device__ void end(const Pass& pass, const Inputs& in, const Values& values) {
     const Gates found = gates(in, values, memory);
     memory = found.memory;
-    state = found.output * found.memory_tanh;
+    state = found.output * found.activated;
     store_state(pass);
   }
 #else
@@ -69,13 +69,13 @@ struct Cell : Unit {
 
   __device__ void begin(const Pass& pass, const Inputs& in, Values& values) {
     const Sum old_memory = in.previous, total = state + Sum(in.arriving);
-    const auto [input, forget, candidate, new_memory, output, memory_tanh] = gates(in, values, old_memory);
-    values[OUTPUT] = total * (memory_tanh * output * (1 - output));
-    memory += total * (output * (1 - memory_tanh * memory_tanh));
+    const auto [input, forget, candidate, new_memory, output, activated] = gates(in, values, old_memory);
+    values[OUTPUT] = total * (activated * output * (1 - output));
+    memory += total * (output * slope_at(activated));
     peephole_backward(pass, OUTPUT, values[OUTPUT], new_memory);
     values[INPUT] = memory * (candidate * input * (1 - input));
     values[FORGET] = memory * (old_memory * forget * (1 - forget));
-    values[CANDIDATE] = memory * (input * (1 - candidate * candidate));
+    values[CANDIDATE] = memory * (input * slope_at(candidate));
     memory *= forget;
     peephole_backward(pass, INPUT, values[INPUT], old_memory);
     peephole_backward(pass, FORGET, values[FORGET], old_memory);

@@ -9,7 +9,7 @@
 //
 // Each row is the cell's `begin`, a product, `between` and another if there are two stages, and `end`.
 //
-// Macros: CELL and its own, GATES, HAS_MEMORY, ADDS_PRODUCTS, REAL (the arrays' type), BACKWARD.
+// Macros: CELL and its own, GATES, HAS_MEMORY, ADDS_PRODUCTS, RELU (else tanh), REAL (the arrays' type), BACKWARD.
 #include "common.cuh"
 
 using Sum = Wide<REAL>;
@@ -62,6 +62,9 @@ __device__ inline float sigmoid(float x) { return __fdividef(1.f, 1.f + __expf(-
 __device__ inline float quick_tanh(float x) { return 1.f - __fdividef(2.f, 1.f + __expf(2.f * x)); }
 __device__ inline double sigmoid(double x) { return 1. / (1. + exp(-x)); }
 __device__ inline double quick_tanh(double x) { return tanh(x); }
+
+__device__ inline Sum activate(Sum x) { return RELU ? (x < 0 ? 0 : x) : quick_tanh(x); }
+__device__ inline Sum slope_at(Sum activated) { return RELU ? Sum(activated > 0) : 1 - activated * activated; }
 
 // A cell's inputs for one row. They are converted only where they are used, so that loading them does not stall.
 struct Inputs { REAL projected[GATES], recurrent[GATES], previous, arriving; };

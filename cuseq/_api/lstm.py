@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from cuseq._api.rnn_arguments import pair
+from cuseq._api.rnn_arguments import lstm_cell, pair
 from cuseq._api.rnn_call import LayerCall
 from cuseq._device import Array
 from cuseq._ops import rnn
@@ -54,6 +54,7 @@ def lstm(
     c0: Array = None,
     reverse: bool = False,
     peepholes: Array = None,
+    activation: str = "tanh",
     tf32: bool = False,
     lengths: Any = None,
 ) -> tuple[Any, tuple[Array, Array]]:
@@ -74,6 +75,7 @@ def lstm(
         reverse: Whether to read each sequence from its last row to its first.
         peepholes: The peephole weights, of shape (3, H), or None. The first two rows multiply the previous cell
             state in the gates i and f. The third multiplies the new cell state in the gate o.
+        activation: The activation of the candidate and of the cell state, `"tanh"` or `"relu"`.
         tf32: Whether float32 matrix products on a GPU may use TF32, which is faster and accurate to about 1e-3.
         lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`, or is dense.
 
@@ -88,7 +90,7 @@ def lstm(
         >>> states.shape, h.shape, c.shape
         ((5, 8), (2, 8), (2, 8))
     """
-    cell = rnn.LstmCell(peepholes is not None)
+    cell = lstm_cell(peepholes is not None, activation)
     weights = rnn.Weights(w_ih, w_hh, b_ih, b_hh, peepholes)
     states, (h, c) = LayerCall(cell, x, lengths, weights, {"h0": h0, "c0": c0}, reverse, tf32).forward()
     return states, (h, c)
@@ -107,6 +109,7 @@ def lstm_gradients(
     c0: Array = None,
     reverse: bool = False,
     peepholes: Array = None,
+    activation: str = "tanh",
     tf32: bool = False,
     lengths: Any = None,
 ) -> LSTMGradients:
@@ -130,7 +133,7 @@ def lstm_gradients(
         >>> gradients.x.shape, gradients.w_hh.shape
         ((5, 4), (32, 8))
     """
-    cell = rnn.LstmCell(peepholes is not None)
+    cell = lstm_cell(peepholes is not None, activation)
     weights = rnn.Weights(w_ih, w_hh, b_ih, b_hh, peepholes)
     call = LayerCall(cell, x, lengths, weights, {"h0": h0, "c0": c0}, reverse, tf32)
     d_h, d_c = pair("d_last", d_last, "(d_h, d_c)")

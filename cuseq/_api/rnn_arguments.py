@@ -8,7 +8,7 @@ from cuseq._device import CPU, Array, common_device, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._device.untyped import is_untyped
 from cuseq._interop import as_array
-from cuseq._ops.rnn import MOST_HIDDEN, MOST_ROWS, Carried, GruCell, Layer, Weights
+from cuseq._ops.rnn import MOST_HIDDEN, MOST_ROWS, Carried, GruCell, Layer, LstmCell, Weights
 from cuseq._ragged import Ragged
 
 Shape = tuple[int | str, ...]  # a string allows any size
@@ -91,9 +91,17 @@ def check_row_count(name: str, rows: int) -> None:
 
 
 def gru_cell(reset_after: bool, activation: str, name: str = "activation") -> GruCell:
+    return GruCell(bool(reset_after), _is_relu(name, activation))
+
+
+def lstm_cell(has_peepholes: bool, activation: str) -> LstmCell:
+    return LstmCell(has_peepholes, _is_relu("activation", activation))
+
+
+def _is_relu(name: str, activation: str) -> bool:
     if activation not in ("tanh", "relu"):
         raise ValueError(f'{name} must be "tanh" or "relu", not {activation!r}')
-    return GruCell(bool(reset_after), activation == "relu")
+    return activation == "relu"
 
 
 def pair(name: str, given: Any, parts: str) -> Carried:

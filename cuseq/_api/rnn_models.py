@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from cuseq._api.rnn_arguments import gru_cell, pair
+from cuseq._api.rnn_arguments import gru_cell, lstm_cell, pair
 from cuseq._api.rnn_stack import Stack, overridable_property
 from cuseq._api.rnn_stack_arguments import StackPeepholes
 from cuseq._device import Array
@@ -16,7 +16,7 @@ from cuseq._importers.keras import read_keras
 from cuseq._importers.onnx import read_onnx
 from cuseq._importers.state import read_state
 from cuseq._importers.torch_modules import read_torch
-from cuseq._ops.rnn import LstmCell, StackWeights
+from cuseq._ops.rnn import StackWeights
 
 Model = TypeVar("Model")
 
@@ -171,6 +171,7 @@ class LSTM(Stack):
             layers have the same hidden size H, and the same number of directions, one or two. The second direction
             runs the opposite way to the first.
         peepholes: None, or nested lists in which `peepholes[layer][direction]` has shape (3, H), as in `lstm`.
+        activation: The activation of the candidate and of the cell state, `"tanh"` or `"relu"`.
         reverse: Whether the first direction reads each sequence from its last row to its first.
         tf32: Whether float32 matrix products on a GPU may use TF32, as in `lstm`.
 
@@ -186,10 +187,12 @@ class LSTM(Stack):
         weights: StackWeights,
         *,
         peepholes: StackPeepholes | None = None,
+        activation: str = "tanh",
         reverse: bool = False,
         tf32: bool = False,
     ) -> None:
-        super().__init__(LstmCell(peepholes is not None), weights, peepholes, bool(reverse), bool(tf32))
+        super().__init__(lstm_cell(peepholes is not None, activation), weights, peepholes, bool(reverse), bool(tf32))
+        self._options["activation"] = activation
 
     def __call__(
         self, x: Any, initial: tuple[Array, Array] | None = None, *, lengths: Any = None
@@ -278,8 +281,8 @@ class LSTM(Stack):
             node: If the model has several LSTM nodes, the name of one, or its index among them.
 
         Raises:
-            ValueError: If the node has `clip`, `input_forget`, activations other than Sigmoid, Tanh and Tanh, or a
-                non-zero `initial_h` or `initial_c` that the model stores or computes.
+            ValueError: If the node has `clip`, `input_forget`, activations other than Sigmoid with Tanh twice or Relu
+                twice, or a non-zero `initial_h` or `initial_c` that the model stores or computes.
 
         Examples:
             >>> from onnx import helper, numpy_helper
@@ -302,7 +305,7 @@ class LSTM(Stack):
             layer: A built `LSTM` or `LSTMCell`, an `RNN` of such cells, or a `Bidirectional` that concatenates.
 
         Raises:
-            ValueError: If the layer is `stateful`, or has activations other than sigmoid with tanh.
+            ValueError: If the layer is `stateful`, or has activations other than sigmoid with tanh or relu.
 
         Examples:
             >>> import keras

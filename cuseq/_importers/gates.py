@@ -16,7 +16,7 @@ class CellKind(NamedTuple):
     gate_orders: Mapping[str, str]  # the same letters, in the order of each other library
     keras_settings: Mapping[str, Setting]
     onnx_flags: Mapping[str, Setting]
-    onnx_activations: Mapping[str, Setting]  # by role, in the order of one direction's `activations`
+    onnx_activations: int  # how many a direction has: the gates' first, and then those that our `activation` sets
     onnx_states: tuple[str, ...]  # the inputs that follow `sequence_lens`
     peephole_gates: str = ""  # the gates that may read the cell state
     may_project: bool = False  # whether PyTorch and Paddle give it a `proj_size`
@@ -44,22 +44,19 @@ class CellKind(NamedTuple):
 
 
 _RESET_AFTER = Setting({False: False, True: True}, "reset_after")
+_KERAS_ACTIVATIONS = {
+    "recurrent_activation": Setting({"sigmoid": None}),
+    "activation": Setting({"tanh": "tanh", "relu": "relu"}, "activation"),
+}
 
 GRU_KIND = CellKind(
     name="GRU",
     with_article="a GRU",
     gates="rzn",
     gate_orders={"keras": "zrn", "onnx": "zrn", "fluid": "zrn", "search_grnn": "nrz"},
-    keras_settings={
-        "recurrent_activation": Setting({"sigmoid": None}),
-        "reset_after": _RESET_AFTER,
-        "activation": Setting({"tanh": "tanh", "relu": "relu"}, "activation"),
-    },
+    keras_settings=_KERAS_ACTIVATIONS | {"reset_after": _RESET_AFTER},
     onnx_flags={"linear_before_reset": _RESET_AFTER},
-    onnx_activations={
-        "gate": Setting({"Sigmoid": None}),
-        "candidate": Setting({"Tanh": "tanh", "Relu": "relu"}, "activation"),
-    },
+    onnx_activations=2,
     onnx_states=("initial_h",),
 )
 
@@ -68,13 +65,9 @@ LSTM_KIND = CellKind(
     with_article="an LSTM",
     gates="ifgo",
     gate_orders={"keras": "ifgo", "onnx": "iofg", "fluid": "gifo"},
-    keras_settings={"recurrent_activation": Setting({"sigmoid": None}), "activation": Setting({"tanh": None})},
+    keras_settings=_KERAS_ACTIVATIONS,
     onnx_flags={"input_forget": Setting({False: None})},
-    onnx_activations={
-        "gate": Setting({"Sigmoid": None}),
-        "candidate": Setting({"Tanh": None}),
-        "output": Setting({"Tanh": None}),
-    },
+    onnx_activations=3,
     onnx_states=("initial_h", "initial_c"),
     peephole_gates="ifo",
     may_project=True,

@@ -35,5 +35,5 @@ def agreed(cell: str, name: str, values: Sequence[Any], supported: Sequence[Any]
             choices = " or ".join(map(repr, supported))
             raise ValueError(f"cannot import this {cell}, whose {name} is {value!r}: cuseq supports only {choices}")
     if len(set(values)) > 1:
-        raise ValueError(f"cannot import this {cell}, whose {name} differs between its directions or layers: {values}")
+        raise ValueError(f"cannot import this {cell}, whose {name} is not the same throughout: {values}")
     return values[0]

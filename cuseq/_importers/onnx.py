@@ -116,16 +116,16 @@ def _decoded(value: Any) -> Any:
 
 
 def _activations(kind: CellKind, names: list[str], directions: int) -> dict[str, Any]:
-    count = len(kind.onnx_activations)
-    options: dict[str, Any] = {}
-    if len(names) not in (0, count * directions):
+    count = kind.onnx_activations
+    if not names:
+        return {}
+    if len(names) != count * directions:
         raise ValueError(f"activations must name {count} functions for each direction, but is {names}")
-    for position, (role, setting) in enumerate(kind.onnx_activations.items()):
-        # onnxruntime ignores their case, and so some exporters do.
-        spelled = names[position::count]
-        given = [name.capitalize() if name.capitalize() in setting.meanings else name for name in spelled]
-        options |= setting.options(kind.name, f"{role} function in activations", given or [setting.default])
-    return options
+    # onnxruntime ignores their case, and so some exporters do.
+    names = [name.capitalize() if name.capitalize() in ("Sigmoid", "Tanh", "Relu") else name for name in names]
+    agreed(kind.name, "gate function in activations", names[::count], ["Sigmoid"])
+    del names[::count]
+    return {"activation": agreed(kind.name, "state function in activations", names, ["Tanh", "Relu"]).lower()}
 
 
 def _check_inputs(kind: CellKind, graph: Graph, inputs: dict[str, str]) -> list[str]:

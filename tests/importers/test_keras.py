@@ -25,12 +25,12 @@ def assert_same(kind, layer, order=1):
         assert_close([states[n, :length][::order], by_cell], expected)
 
 
-VARIANTS = [{}, {"use_bias": False}, {"dropout": 0.5}]
+VARIANTS = [{}, {"use_bias": False}, {"dropout": 0.5}, {"activation": "relu"}]
 
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [(GRU, each | {"reset_after": after}) for each in [*VARIANTS, {"activation": "relu"}] for after in (False, True)]
+    [(GRU, each | {"reset_after": after}) for each in VARIANTS for after in (False, True)]
     + [(LSTM, each) for each in [*VARIANTS, {"unit_forget_bias": False}]],
 )
 @pytest.mark.parametrize("direction", ["forward", "backward", "both"])
@@ -57,7 +57,7 @@ def test_cells(kind):
             lambda layer, cell: layers.Bidirectional(layer(5, go_backwards=True), backward_layer=layer(5)),
             "go_backwards",
         ),
-        (lambda layer, cell: layers.RNN([cell(5), cell(4)]), "units differs"),
+        (lambda layer, cell: layers.RNN([cell(5), cell(4)]), "units is not the same"),
         (lambda layer, cell: layers.Bidirectional(layers.RNN([cell(5), cell(5)])), "StackedRNNCells"),
     ],
 )
@@ -69,10 +69,8 @@ def test_what_we_do_not_compute_is_refused_by_name(kind, make, named):
 
 
 def test_what_one_kind_does_not_compute():
-    with pytest.raises(ValueError, match="reset_after differs"):
+    with pytest.raises(ValueError, match="reset_after is not the same"):
         cuseq.GRU.from_keras(built(layers.RNN([layers.GRUCell(5), layers.GRUCell(5, reset_after=False)])))
-    with pytest.raises(ValueError, match="LSTM, whose activation is 'relu'"):
-        cuseq.LSTM.from_keras(built(layers.LSTM(5, activation="relu")))
 
 
 def test_a_layer_with_no_weights_yet(kind):

@@ -51,7 +51,13 @@ GRU_VARIANTS = [
     for activations in (None, ["Sigmoid", "Tanh"], ["Sigmoid", "Relu"])
     for reset in ({}, {"linear_before_reset": 1})
 ]
-LSTM_VARIANTS = [{}, {"peepholes": True}, {"activations": ["Sigmoid", "Tanh", "tanh"], "input_forget": 0}]
+LSTM_VARIANTS = [
+    {},
+    {"peepholes": True},
+    {"activations": ["Sigmoid", "Tanh", "tanh"], "input_forget": 0},
+    {"activations": ["Sigmoid", "Relu", "Relu"]},
+    {"activations": ["Sigmoid", "Relu", "Relu"], "peepholes": True},
+]
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
@@ -104,16 +110,19 @@ REFUSED_IN_BOTH = [
 REFUSED_IN_A_GRU = [
     ({"activations": ["HardSigmoid", "Tanh"], "activation_alpha": [0.2]}, "activations is 'HardSigmoid'"),
     ({"activations": ["Sigmoid", "Softsign"]}, "Softsign"),
-    ({"activations": ["Sigmoid", "Tanh", "Sigmoid", "Relu"], "direction": "bidirectional"}, "activations differs"),
+    (
+        {"activations": ["Sigmoid", "Tanh", "Sigmoid", "Relu"], "direction": "bidirectional"},
+        "activations is not the same",
+    ),
 ]
 REFUSED_IN_AN_LSTM = [
     ({"input_forget": 1}, "input_forget"),
     ({"linear_before_reset": 1}, "linear_before_reset"),
     ({"activations": ["HardSigmoid", "Tanh", "Tanh"]}, "gate function in activations is 'HardSigmoid'"),
-    ({"activations": ["Sigmoid", "Relu", "Tanh"]}, "candidate function in activations is 'Relu'"),
+    ({"activations": ["Sigmoid", "Relu", "Tanh"]}, "activations is not the same"),
     (
         {"activations": ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Relu"], "direction": "bidirectional"},
-        "output function in activations is 'Relu'",
+        "activations is not the same",
     ),
 ]
 

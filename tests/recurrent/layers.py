@@ -24,9 +24,8 @@ class Variant(NamedTuple):
 
     @property
     def options(self):
-        if self.cell.has_memory:
-            return {}
-        return {"reset_after": self.cell.reset_after, "activation": "relu" if self.cell.relu else "tanh"}
+        activation = {"activation": "relu" if self.cell.relu else "tanh"}
+        return activation if self.cell.has_memory else activation | {"reset_after": self.cell.reset_after}
 
     @property
     def starts(self):
@@ -55,6 +54,8 @@ VARIANTS = {
     "relu, reset before": Variant(rnn.GruCell(reset_after=False, relu=True)),
     "lstm": Variant(rnn.LstmCell()),
     "peepholes": Variant(rnn.LstmCell(peepholes=True)),
+    "relu lstm": Variant(rnn.LstmCell(relu=True)),
+    "relu, peepholes": Variant(rnn.LstmCell(peepholes=True, relu=True)),
 }
 USUAL = ["gru", "reset before", "lstm", "peepholes"]
 

@@ -40,11 +40,12 @@ def _gru_step(given, projected, h, reset_after=True, activation="tanh"):
     return (z * h + (1 - z) * n,)
 
 
-def _lstm_step(given, projected, h, c):
+def _lstm_step(given, projected, h, c, activation="tanh"):
+    activate = getattr(torch, activation)
     i, f, g, o = (projected + h @ given["w_hh"].T + given.get("b_hh", 0)).chunk(4, dim=1)
     p_i, p_f, p_o = given.get("peepholes", (0, 0, 0))
-    c = torch.sigmoid(f + p_f * c) * c + torch.sigmoid(i + p_i * c) * torch.tanh(g)
-    return torch.sigmoid(o + p_o * c) * torch.tanh(c), c
+    c = torch.sigmoid(f + p_f * c) * c + torch.sigmoid(i + p_i * c) * activate(g)
+    return torch.sigmoid(o + p_o * c) * activate(c), c
 
 
 def _run(case, lengths, reverse=False, **options):

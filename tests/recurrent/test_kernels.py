@@ -121,7 +121,14 @@ def test_relu(device, dtype, cell):
     check_layer(device, FEW, 20, dtype, cell=cell)
 
 
-@pytest.mark.parametrize("cell", ["gru", "peepholes"])
+@pytest.mark.parametrize(
+    ("dtype", "cell"), [(np.float32, "relu lstm"), (np.float64, "relu, peepholes"), (np.float16, "relu lstm")]
+)
+def test_an_lstm_with_relu(device, dtype, cell):
+    check_layer(device, FEW, 20, dtype, cell=cell)
+
+
+@pytest.mark.parametrize("cell", ["gru", "peepholes", "relu lstm"])
 @pytest.mark.parametrize(("hidden", "dtype"), [(20, np.float32), (130, np.float32), (20, np.float64)])
 def test_a_nan_stays_in_its_sequence(device, hidden, dtype, cell):
     use_card(device, AMPERE)
@@ -152,7 +159,7 @@ def launch_dry(emulated, card, hidden, dtype, cell="gru"):
     variant = VARIANTS[cell]
     width = variant.cell.gates * hidden
     arrays = {"x": np.zeros((sum(FEW), width), dtype), "w_ih": None, "w_hh": np.zeros((width, hidden), dtype)}
-    if cell == "peepholes":
+    if cell.endswith("peepholes"):
         arrays["peepholes"] = np.zeros((3, hidden), dtype)
     variant.gradients(**emulated.put(arrays), lengths=FEW)
 

@@ -32,11 +32,12 @@ def weights_of(arguments):
     lengths=st.lists(st.integers(0, 6), max_size=9).filter(any),
     absent=st.sets(st.sampled_from(["w_ih", "b_ih", "b_hh", "h0", "c0", "peepholes"])),
     reverse=st.booleans(),
+    activation=st.sampled_from(["tanh", "relu"]),
 )
-def test_any_batch_equals_one_sequence_at_a_time(device, monkeypatch, lengths, absent, reverse):
+def test_any_batch_equals_one_sequence_at_a_time(device, monkeypatch, lengths, absent, reverse, activation):
     monkeypatch.setattr(on_numpy, "_CHUNK_ROWS", 4)  # so that chunks cut through steps
     arguments = reference.random_lstm_case(lengths, HIDDEN, inputs=4 * HIDDEN) | dict.fromkeys(absent)
-    options = {"lengths": lengths, "reverse": reverse}
+    options = {"lengths": lengths, "reverse": reverse, "activation": activation}
     expected = [true.astype(np.float32) for true in reference.forward(arguments, **options)]
     given = device.put(arguments)
     states, last = device.get(cuseq.lstm(**given, **options))
@@ -141,14 +142,14 @@ def test_chunks_with_carried_states_equal_the_whole_sequences(device):
 def test_a_model_keeps_its_options_and_its_own_weights(device):
     one, other = case(h0=None, c0=None), case(h0=None, c0=None, peepholes=-case()["peepholes"], b_ih=None)
     weights, peepholes = device.put([[weights_of(one), weights_of(other)], [one["peepholes"], other["peepholes"]]])
-    model = cuseq.LSTM([weights], peepholes=[peepholes], reverse=True)
+    model = cuseq.LSTM([weights], peepholes=[peepholes], activation="relu", reverse=True)
     with device.current():
         for array in weights[0][1], peepholes[0], model.weights[0][1][1], model.peepholes[0][1]:
             array.fill(0)
     model = pickle.loads(pickle.dumps(copy.deepcopy(model).to_device("cpu"))).to_device(device.name)
     states, _ = device.get(model(device.put(one["x"]), lengths=LENGTHS))
-    assert_allclose(states[:, :HIDDEN], reference.forward(one, LENGTHS, reverse=True)[0], atol=1e-5)
-    assert_allclose(states[:, HIDDEN:], reference.forward(other, LENGTHS)[0], atol=1e-5)
+    assert_allclose(states[:, :HIDDEN], reference.forward(one, LENGTHS, activation="relu", reverse=True)[0], atol=1e-5)
+    assert_allclose(states[:, HIDDEN:], reference.forward(other, LENGTHS, activation="relu")[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("cell", ["GRU", "LSTM"])
@@ -181,6 +182,7 @@ def test_a_subclass_may_have_its_own_attribute_of_a_propertys_name():
         ({"c0": np.zeros((2, 6), "f")}, ValueError, r"c0 must have shape \(3, 6\)"),
         ({"c0": np.zeros((3, 6))}, TypeError, "c0 is float64, but w_hh is float32"),
         ({"peepholes": np.zeros(18, "f")}, ValueError, r"peepholes must have shape \(3, 6\), not \(18,\)"),
+        ({"activation": "gelu"}, ValueError, 'activation must be "tanh" or "relu"'),
         ({"d_last": np.zeros((2, 3, 6), "f")}, TypeError, r"d_last must be a pair \(d_h, d_c\), not ndarray"),
         ({"d_last": (None,) * 3}, ValueError, r"d_last must be a pair \(d_h, d_c\), not a tuple of 3"),
         ({"d_last": (None, np.zeros(6, "f"))}, ValueError, r"d_last\[1\] must have shape \(3, 6\)"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuseq._device import Array
 from cuseq._ops.rnn.layer import Weights
-from cuseq._ops.rnn.reference import sigmoid
+from cuseq._ops.rnn.reference import activate, sigmoid, slope_at
 
 
 class _Gates(NamedTuple):
@@ -51,7 +51,7 @@ def _gates(cell: GruCell, projected: Array, state: Array, w_hh: Array, b_hh: Arr
     scaled = sums[2] if cell.reset_after else state
     inner = reset * scaled if cell.reset_after else (reset * scaled) @ w_hh[2].T + b_hh[2]
     inner += projected[2]
-    return _Gates(reset, update, np.maximum(inner, 0) if cell.relu else np.tanh(inner), scaled)
+    return _Gates(reset, update, activate(cell.relu, inner), scaled)
 
 
 class _Slopes:
@@ -65,7 +65,7 @@ class _Slopes:
         self._reset_after = cell.reset_after
         self._gates = gates
         self._w_hh = np.ascontiguousarray(w_hh)
-        of_candidate = (1 - update) * (candidate > 0 if cell.relu else 1 - candidate * candidate)
+        of_candidate = (1 - update) * slope_at(cell.relu, candidate)
         of_update = update * (1 - update) * (previous - candidate)
         of_reset = reset * (1 - reset) * scaled  # for the gradient of `reset * scaled`
         if cell.reset_after:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuseq._device import Array
 from cuseq._ops.rnn.layer import Weights
-from cuseq._ops.rnn.reference import sigmoid
+from cuseq._ops.rnn.reference import activate, sigmoid, slope_at
 
 
 class _Gates(NamedTuple):
@@ -20,6 +20,7 @@ class _Gates(NamedTuple):
 
 class LstmCell(NamedTuple):
     peepholes: bool = False
+    relu: bool = False  # the activation of the candidate and of the memory, in place of tanh
     name: str = "lstm"
     gates: int = 4
     has_memory: bool = True
@@ -31,17 +32,17 @@ class LstmCell(NamedTuple):
 
     @property
     def options(self) -> dict[str, bool]:
-        return {"PEEPHOLES": self.peepholes}
+        return {"PEEPHOLES": self.peepholes, "RELU": self.relu}
 
     def step(self, projected: Array, previous: Array, weights: Weights) -> Array:
-        gates = _gates(projected, previous, weights)
-        return np.array([gates.output * np.tanh(gates.memory), gates.memory])
+        gates = _gates(self, projected, previous, weights)
+        return np.array([gates.output * activate(self.relu, gates.memory), gates.memory])
 
     def slopes(self, projected: Array, previous: Array, weights: Weights) -> "_Slopes":
-        return _Slopes(_gates(projected, previous, weights), previous, weights)
+        return _Slopes(self, _gates(self, projected, previous, weights), previous, weights)
 
 
-def _gates(projected: Array, previous: Array, weights: Weights) -> _Gates:
+def _gates(cell: LstmCell, projected: Array, previous: Array, weights: Weights) -> _Gates:
     state, old_memory = previous
     sums = state @ weights.w_hh.mT
     sums += weights.b_hh
@@ -49,7 +50,7 @@ def _gates(projected: Array, previous: Array, weights: Weights) -> _Gates:
     if weights.peepholes is not None:
         sums[:2] += weights.peepholes[:2] * old_memory
     input, forget = sigmoid(sums[:2])
-    candidate = np.tanh(sums[2])
+    candidate = activate(cell.relu, sums[2])
     memory = forget * old_memory + input * candidate
     if weights.peepholes is not None:
         sums[3] += weights.peepholes[2] * memory
@@ -62,16 +63,16 @@ class _Slopes:
     `step_back` turns its rows of them into gradients, in place.
     """
 
-    def __init__(self, gates: _Gates, previous: Array, weights: Weights) -> None:
+    def __init__(self, cell: LstmCell, gates: _Gates, previous: Array, weights: Weights) -> None:
         input, forget, candidate, output, memory = gates
         state, old_memory = previous
-        memory_tanh = np.tanh(memory)
+        activated = activate(cell.relu, memory)
         of_input = candidate * input * (1 - input)
         of_forget = old_memory * forget * (1 - forget)
-        of_candidate = input * (1 - candidate * candidate)
-        of_output = memory_tanh * output * (1 - output)
+        of_candidate = input * slope_at(cell.relu, candidate)
+        of_output = activated * output * (1 - output)
         self._slopes = np.stack([of_input, of_forget, of_candidate, of_output])
-        self._state_by_memory = output * (1 - memory_tanh * memory_tanh)
+        self._state_by_memory = output * slope_at(cell.relu, activated)
         self._memory_by_old = forget
         self._peephole_inputs = None
         if weights.peepholes is not None:

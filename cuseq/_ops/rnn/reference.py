@@ -104,6 +104,15 @@ def by_gate(layer: Layer) -> list[Weights]:
     ]
 
 
+def activate(relu: bool, x: Array) -> Array:
+    return np.maximum(x, 0) if relu else np.tanh(x)
+
+
+def slope_at(relu: bool, activated: Array) -> Array:
+    """The derivative, from what `activate` returned."""
+    return activated > 0 if relu else 1 - activated * activated
+
+
 def sigmoid(x: Array) -> Array:
     """In place, as a tanh, which is faster than exp and cannot overflow."""
     x *= 0.5
