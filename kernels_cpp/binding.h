@@ -2,10 +2,13 @@
 //
 //   parameter                     takes
 //   Index, bool                   a number
-//   a pointer to numbers          a contiguous array of numbers that wide, or None. The caller must check its size
+//   a pointer to numbers          a contiguous array of that type, or None. The caller must check its size
+//   a pointer to bytes            any contiguous array, or None
 //   a pointer to a class          what another function returned as a std::unique_ptr, or None
 //   a struct with `fields()`      a tuple or list of them
 //   std::vector                   a tuple or list
+//
+// std::bad_alloc becomes a MemoryError, std::invalid_argument a ValueError, and any other exception a RuntimeError.
 #pragma once
 
 #include <Python.h>
@@ -16,7 +19,8 @@
 #include <typeinfo>
 #include <vector>
 
-#include "vector.h"
+#include "buffer.h"
+#include "signals.h"
 
 class Arguments {
   static constexpr int MOST_ARRAYS = 40;
@@ -28,6 +32,13 @@ class Arguments {
     return false;
   }
   static bool is_listed(PyObject* given) { return PyTuple_Check(given) || PyList_Check(given); }
+
+  // The view's format is that of Python's `struct`.
+  template <class T> static bool holds(const Py_buffer& view) {
+    const char* kinds = std::is_floating_point_v<T> ? "fd" : std::is_signed_v<T> ? "hilq" : "HILQ";
+    const char* code = view.format + std::strspn(view.format, PY_LITTLE_ENDIAN ? "@=<" : "@=>");
+    return view.itemsize == sizeof(T) && std::strchr(kinds, *code);
+  }
 
  public:
   // Not a destructor: a daemon thread that asks for the GIL at exit is unwound without it.
@@ -53,11 +64,13 @@ class Arguments {
       return (pointer = static_cast<T*>(PyCapsule_GetPointer(given, typeid(T).name())));
     } else {
       if (held == MOST_ARRAYS) return refuse("a kernel was given too many arrays");
-      if (PyObject_GetBuffer(given, &views[held], std::is_const_v<T> ? PyBUF_SIMPLE : PyBUF_WRITABLE)) return false;
+      constexpr bool IS_BYTES = sizeof(T) == 1;
+      constexpr int FLAGS = (IS_BYTES ? 0 : PyBUF_ND | PyBUF_FORMAT) | (std::is_const_v<T> ? 0 : PyBUF_WRITABLE);
+      if (PyObject_GetBuffer(given, &views[held], FLAGS)) return false;
       const Py_buffer& view = views[held++];
       pointer = static_cast<T*>(view.buf);
-      if (sizeof(T) == 1) return true;  // bytes of any array
-      if (view.itemsize != sizeof(T)) return refuse("a kernel was given an array of another type");
+      if (IS_BYTES) return true;
+      if (!holds<T>(view)) return refuse("a kernel was given an array of another type");
       const bool aligned = reinterpret_cast<uintptr_t>(pointer) % alignof(T) == 0;
       return aligned || !view.len || refuse("a kernel was given an array that is not aligned");
     }
@@ -65,7 +78,11 @@ class Arguments {
 
   template <class T> bool read(PyObject* given, std::vector<T>& entries) {
     if (!is_listed(given)) return refuse("a kernel expected a tuple or a list");
-    entries.resize(PySequence_Fast_GET_SIZE(given));
+    try {
+      entries.resize(PySequence_Fast_GET_SIZE(given));
+    } catch (const std::bad_alloc&) {
+      return PyErr_NoMemory();
+    }
     for (size_t at = 0; at < entries.size(); ++at)
       if (!read(PySequence_Fast_GET_ITEM(given, at), entries[at])) return false;
     return true;
@@ -94,23 +111,52 @@ template <class T> PyObject* to_python(std::unique_ptr<T> owned) {
   return capsule;
 }
 
+__attribute__((noinline, cold)) inline void raise_in_python(std::exception_ptr failure) {
+  if (PyErr_Occurred()) return;  // a signal's handler raised
+  try {
+    std::rethrow_exception(failure);
+  } catch (const OutOfMemory& error) {
+    PyErr_Format(PyExc_MemoryError, "a CPU kernel could not get %zu bytes of scratch space", error.bytes);
+  } catch (const std::bad_alloc&) {
+    PyErr_SetString(PyExc_MemoryError, "there is not enough memory for a CPU kernel's scratch space");
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const std::exception& error) {
+    PyErr_Format(PyExc_RuntimeError, "a CPU kernel failed: %s", error.what());
+  } catch (const Orphaned&) {
+    PyErr_SetString(PyExc_RuntimeError, "a signal handler forked during a call, which only the parent can finish");
+  } catch (...) {
+    PyErr_SetString(PyExc_RuntimeError, "a CPU kernel failed");
+  }
+}
+
+// Returns whether the work succeeded. If not, Python has an exception.
+__attribute__((noinline)) inline bool run_without_gil(Job::Call run, const void* work) {
+  Caller caller;
+  Watch watch(Caller::handle_signals, &caller);
+  std::exception_ptr failure;
+  try {
+    const Watch::Duty duty(&watch);
+    run(work, 0);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  caller.returns();
+  if (failure) raise_in_python(failure);
+  return !failure && !watch.is_stopped();
+}
+
 template <class Result, class... Parameters>
 PyObject* call(Result (*function)(Parameters...), PyObject* const* given, Py_ssize_t count) {
   Arguments arguments;
   std::tuple<Parameters...> values;
   std::conditional_t<std::is_void_v<Result>, std::nullptr_t, Result> result = {};
-  bool succeeded = arguments.read_each(given, count, values);
-  if (succeeded) {
-    PyThreadState* const state = PyEval_SaveThread();
-    try {
-      if constexpr (std::is_void_v<Result>) std::apply(function, std::move(values));
-      else result = std::apply(function, std::move(values));
-    } catch (const std::bad_alloc&) {
-      succeeded = false;
-    }
-    PyEval_RestoreThread(state);
-    if (!succeeded) PyErr_SetString(PyExc_MemoryError, "there is not enough memory for a CPU kernel's scratch space");
-  }
+  const auto work = [&](int) {
+    if constexpr (std::is_void_v<Result>) std::apply(function, std::move(values));
+    else result = std::apply(function, std::move(values));
+  };
+  const bool is_read = arguments.read_each(given, count, values);
+  const bool succeeded = is_read && run_without_gil(call_erased<decltype(work)>, &work);
   arguments.release();
   return succeeded ? to_python(std::move(result)) : nullptr;
 }

@@ -19,6 +19,12 @@ inline void ask_for_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] si
 #endif
 }
 
+struct OutOfMemory : std::bad_alloc {
+  size_t bytes;
+
+  explicit OutOfMemory(size_t bytes) : bytes(bytes) {}
+};
+
 // Starts on a cache line, and has a spare one at its end: a whole vector may be stored at any of its positions.
 template <class T> class Buffer {
   static constexpr size_t LINE = 64, LARGE = 4 << 20;
@@ -39,7 +45,7 @@ template <class T> class Buffer {
     if (first && count <= capacity) return;
     block.reset();
     block.reset(PyMem_RawMalloc(count * sizeof(T) + 2 * LINE));
-    if (!block) throw std::bad_alloc();
+    if (!block) throw OutOfMemory(count * sizeof(T));
     first = reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(block.get()) + LINE - 1) / LINE * LINE);
     capacity = count;
     if (count * sizeof(T) >= LARGE) ask_for_huge_pages(first, count * sizeof(T));

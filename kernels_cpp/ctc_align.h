@@ -38,6 +38,7 @@ template <class T> class CtcAligner {
     const Index* const column_at = columns.data();
     Mask<V> undefined = {};
     for (Index row = 0; row < rows; ++row) {
+      may_stop(2 * pairs);
       const T* given = lattice.row_of(log_probs, row);
       const double of_blank = given[lattice.blank];
       Pointers* const own = &pointers[row * vectors];

@@ -61,6 +61,7 @@ template <class T> class CtcSums {
   // One row of either sweep. Going back, a blank goes with the label before it, and is entered from the one after.
   // `see(position, arrived blanks, arrived labels)` gets the paths into the states, without this row's scores.
   template <bool BACK, class See> INLINED void step(Row from, const T* scores, Row to, bool normalises, See see) const {
+    may_stop(4 * pairs);
     const Number of_blank = Number::of_logarithm(all(scores[0]));
     for (Index at = 0; at < pairs; at += LANES<T>) {
       const Index own = at + !BACK, neighbour = at + BACK;
@@ -149,6 +150,7 @@ void ctc_backward(Lattices lattices, Entries<T> d_log_probs, const T* scores, co
     if (score == -INFINITE<T> || weight == 0) return;
     const FlushToZero flushing;
     for (Index row = 0; row < lattice.rows; ++row) {
+      may_stop(4 * lattice.size);
       T* d_row = lattice.row_of(d_log_probs, row);
       const T* own = shares + lattice.first_share + row * (lattice.size + 1);
       const auto gradient = [&](Index at) { return is_nan(score) ? score : weight * own[at]; };

@@ -48,6 +48,7 @@ inline void insertion_sort(Item* items, Index count) {
 // Stable. `spare` has room for as many items. Each level of the recursion settles five bits or more.
 inline void sort(Item* items, Item* spare, Index count) {
   if (count <= FEW) return insertion_sort(items, count);
+  may_stop(CYCLES_A_ROW * count);
   uint64_t least = items[0].key, most = least;
   bool is_sorted = true;
   for (Index i = 1; i < count; ++i) {

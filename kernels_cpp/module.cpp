@@ -132,7 +132,10 @@ void add_all() {
 }
 
 PyObject* create_module() {
-  if (!exports) add_all();
+  if (!exports) {
+    add_all();
+    Caller::find_main_thread();
+  }
   PyMethodDef* methods = exports->methods.data();
   static PyModuleDef definition = {
       PyModuleDef_HEAD_INIT, "cuseq's CPU kernels", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};

@@ -146,6 +146,7 @@ void multiply_once(Index count, LineAt line_at, const Matrix<T>& matrix, Index a
       Line<T> lines[MOST_LINES];
       for (Index i = 0; i < rows.size(); ++i) lines[i] = line_at(own_lines.first + rows.first + i);
       for (Index at = 0; at < cuts.count; ++at) {
+        may_stop(rows.size() * matrix.depth);
         pack_panel<SumOfProducts>(matrix, {0, matrix.depth}, cuts[at], panel.data());
         multiply_panel<SumOfProducts>({lines, rows.size(), false}, panel.data(), matrix.depth, cuts[at]);
       }

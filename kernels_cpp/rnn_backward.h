@@ -77,6 +77,7 @@ template <class Cell, class T> class BackwardPass {
 
   // Takes each sequence's gradients one row back.
   void step_back(const Running* running, int count, int sharers, bool is_odd) const {
+    may_stop(count * layer.width() * hidden / LANES<T>);
     for (int stage = layer.cell.stages(); stage--;) {
       split_rows<T>(count, hidden, sharers, [&](Range own) {
         for (Index i = own.first; i < own.stop; ++i) cell_back(stage, running[i]);
@@ -109,6 +110,7 @@ template <class Cell, class T> class BackwardPass {
     const auto take = [&](Index column) {
       outer.take(gradients_of(rows.first) + column + units.first, layer.saved_width(), rows.size(), units.size());
     };
+    may_stop(rows.size() * units.size() * (hidden + layer.inputs) / LANES<T>);
     take(gate * hidden);
     outer.sum(operands, own_rows(totals.w_hh, hidden), own_rows(totals.b_hh, 1), rows.first > 0);
     if (input_column(gate) != gate * hidden) take(input_column(gate));

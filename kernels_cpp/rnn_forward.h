@@ -16,6 +16,7 @@ template <class Cell, class T> struct ForwardPass {
 
   // One time step of some sequences, whose new states go to the given rows.
   void advance(Index direction, const Step<T>* steps, const Index* rows, int count, bool is_odd) const {
+    may_stop(count * layer.width() * (layer.hidden + layer.inputs) / LANES<T>);
     const Cell cell = layer.cell;
     for (int stage = 0; stage < cell.stages(); ++stage) {
       products[direction].recur(stage, steps, count, sharers, is_odd);

@@ -39,6 +39,7 @@ template <class T> constexpr Index MOST_COUNTED = 4 * LANES<T>;
 template <class T> Neighbours<T> select_by_partitions(T* numbers, Index size, Index rank) {
   T beyond = Min<T>::NONE;
   for (int rounds_left = 64; size > MOST_COUNTED<T>; --rounds_left) {
+    may_stop(2 * size);
     if (rounds_left <= 0) std::nth_element(numbers, numbers + size / 2, numbers + size);  // pivots have been unlucky
     const T first = numbers[size / 4], middle = numbers[size / 2], last = numbers[size - 1 - size / 4];
     const T pivot = rounds_left <= 0 ? middle : larger(smaller(first, middle), smaller(larger(first, middle), last));
@@ -66,6 +67,7 @@ template <class T> void segment_select(Values<T> values, const Index* ranks, Ind
   each_sequence(values, 2 * SERIAL * wanted, threads, [&] {
     return [=, column = Buffer<T>()](Index sequence, const T* rows, Index length) mutable {
       const bool in_place = features == 1 && length <= MOST_COUNTED<T>;
+      may_stop(SERIAL * wanted * length * features);
       if (!in_place) column.reserve(length);
       for (Index f = 0; f < features; ++f) {
         if (!in_place)

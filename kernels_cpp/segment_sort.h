@@ -47,6 +47,7 @@ template <class T> class Sorter {
   }
 
   static void merge(const Entry* first, const Entry* middle, const Entry* stop, Entry* to) {
+    may_stop(8 * (stop - first));
     const Entry* second = middle;
     while (first < middle && second < stop) {
       const bool takes_second = second->key < first->key;
@@ -65,9 +66,11 @@ template <class T> class Sorter {
     entries.reserve(length);
     merged.reserve(length);
     Entry *from = entries.data(), *to = merged.data();
-    for (Index first = 0; first < length; first += RUN)
+    for (Index first = 0; first < length; first += RUN) {
+      may_stop(16 * RUN);
       rank_run(numbers + first, std::min(RUN, length - first),
                [&](Index rank, Index at, Key<T> key) INLINED { from[first + rank] = {key, first + at}; });
+    }
     for (Index run = RUN; run < length; run *= 2, std::swap(from, to))
       for (Index first = 0; first < length; first += 2 * run)
         merge(from + first, from + std::min(first + run, length), from + std::min(first + 2 * run, length), to + first);
@@ -82,6 +85,7 @@ void segment_sort(Values<T> values, std::conditional_t<POSITIONS, Index, T>* out
   const Index features = values.features;
   each_sequence(values, COST, threads, [&] {
     return [=, sorter = Sorter<T>(), column = Buffer<T>()](Index, const T* rows, Index length) mutable {
+      may_stop(COST * length * features);
       if (features > 1) column.reserve(length);
       const T* numbers = features > 1 ? column.data() : rows;
       for (Index f = 0; f < features; ++f) {

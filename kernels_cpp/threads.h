@@ -16,8 +16,9 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
-#include "vector.h"
+#include "interrupt.h"
 
 constexpr int MOST_THREADS = 256;
 using Microseconds = std::chrono::microseconds;
@@ -42,11 +43,14 @@ class Signal {
  public:
   explicit Signal(Microseconds spin) : spin(spin) {}
 
-  template <class Ready> void await(Ready ready) {
+  // With a `watch`, it wakes now and then to listen.
+  template <class Ready> void await(Ready ready, Watch* watch = nullptr) {
+    const auto woken = [&] { return !asleep; };
     while (!ready() && !spin_until(ready)) {
+      if (watch) watch->listen_if_due();
       std::unique_lock<std::mutex> lock(mutex);
       asleep = true;
-      if (!ready()) notified.wait(lock, [&] { return !asleep; });
+      if (!ready()) watch ? void(notified.wait_for(lock, Watch::INTERVAL, woken)) : notified.wait(lock, woken);
       asleep = false;
     }
   }
@@ -64,11 +68,14 @@ struct Job {
   Call call;
   const void* work;
   std::fenv_t environment;  // the caller's, so that it does not matter who runs a part
+  Watch* watch = Watch::current;
 
   std::exception_ptr run(int part) const {
     try {
       call(work, part);
-    } catch (const std::exception&) {
+    } catch (const Orphaned&) {
+      throw;
+    } catch (...) {
       return std::current_exception();
     }
     return nullptr;
@@ -93,6 +100,7 @@ class alignas(128) Worker {
       for_worker.await([&] { return state == OFFERED || state == DISMISSED; });
       if (!change(OFFERED, BUSY)) continue;
       std::fesetenv(&job.environment);
+      const Watch::Duty duty(job.watch);
       failure = job.run(part);
       state = DONE;
       for_caller.notify();
@@ -113,7 +121,7 @@ class alignas(128) Worker {
   bool take_back() { return change(OFFERED, IDLE); }
 
   std::exception_ptr collect() {
-    for_caller.await([&] { return state == DONE; });
+    for_caller.await([&] { return state == DONE; }, Watch::current);
     std::exception_ptr found;
     std::swap(found, failure);
     state = IDLE;
@@ -196,6 +204,13 @@ class Crew {
  public:
   // For this thread's calls; 0 ends the loan.
   static void borrow(Index address) { parallel = reinterpret_cast<Parallel>(address); }
+
+  struct Loan {
+    Parallel parallel;
+    Crew* led;
+  };
+  static Loan exchange(Loan loan) { return {std::exchange(parallel, loan.parallel), std::exchange(led, loan.led)}; }
+
   static bool can_form() { return parallel && !led; }
 
   // The worker for one part of this thread's jobs, or null.
@@ -206,9 +221,11 @@ class Crew {
 
   // Runs the job's one part on this thread, while the others wait for what it shares out.
   static void run(const Job& job, int threads) {
-    Crew crew(job, threads);
-    parallel(join, &crew, 0, 0);
-    if (crew.failure) std::rethrow_exception(crew.failure);
+    Crew* const crew = new Crew(job, threads);  // an `Orphaned` call must leak it, or wait for dead sleepers
+    parallel(join, crew, 0, 0);
+    const std::exception_ptr failure = crew->failure;
+    delete crew;
+    if (failure) std::rethrow_exception(failure);
   }
 };
 
