@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cuseq._device import Array, Device
 from cuseq._device.untyped import typed_like
 from cuseq._interop import as_array
@@ -33,7 +35,7 @@ class Form(NamedTuple):
             return values
         if self.dense:
             return values.reshape(len(self.lod.lengths), self.width, values.shape[1])
-        return rows.pad.run(device, values, self.lod, self.width, values.dtype.type(fill))
+        return rows.pad.run(device, values, self.lod, self.width, np.array(fill, values.dtype)[()])
 
     def read_other(self, name: str, given: Any, features: int | None, owner: str) -> "tuple[Array, Form]":
         """Read a second argument, in any form, that must have the same lengths as the argument named `owner`."""

@@ -1,31 +1,66 @@
-"""Converting the dates and durations of Python and pandas to NumPy's.
+"""Dates and durations: reading those of Python, pandas and text, and the one checked change of unit.
 
-Left unconverted, such an operand makes NumPy cast the other one to objects, which turns nanoseconds into integers.
-When NumPy stores one, it drops pandas' nanoseconds, and wraps round if the unit's range is too small.
+NumPy changes a unit with no check, so that the year 9999 becomes 1816 in nanoseconds. It also drops pandas'
+nanoseconds and any time zone. So wherever two units meet, call `cast` or `in_common_unit` first.
 """
 
+import collections
 import datetime
+import re
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cuseq._device.caller import warn_caller
+NAT = -(2**63)  # as a count of units
+LARGEST = 2**63 - 1
+PYTHON_TIMES = (datetime.date, datetime.timedelta)  # of which pandas' are subclasses
 
-_TIMES = (datetime.date, datetime.timedelta)
-_LONGEST = datetime.timedelta(microseconds=2**63 - 1)
-_NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in Python's and pandas' units
+_DAYS = np.dtype("M8[D]")
+_LONGEST = datetime.timedelta(microseconds=LARGEST)
+_SECONDS: dict[str, int | Fraction] = {
+    **{"Y": 31_556_952, "M": 2_629_746},  # on average
+    **{"W": 604_800, "D": 86_400, "h": 3600, "m": 60},
+    **{unit: Fraction(1, 1000**power) for power, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])},
+}
+_ZONE = re.compile(r"(\d[T ][\d:.]+)(Z|[+-][\d:]+)$")
 
 
-def converted_for(array: Any, operand: Any) -> Any:
-    """Convert `operand` to NumPy's type if both it and `array` hold dates or durations. Otherwise return it as is."""
-    return _checked(operand, array.dtype) if isinstance(operand, _TIMES) and holds_times(array) else operand
+def cast(value: Any, dtype: Any) -> Any:
+    """Convert a value, nested lists or an array to `dtype`, if that is one of dates or durations. Else return `value`.
 
-
-def storable(value: Any, dtype: Any) -> Any:
-    """Prepare a value, nested lists or an array, so that NumPy can cast its dates and durations to `dtype` exactly."""
+    A time that `dtype` cannot hold raises `ValueError`. As in NumPy, a coarser unit rounds down, and a number is a
+    count of units. If `dtype` has no unit, it gets the finest that is needed.
+    """
     if dtype is None or np.dtype(dtype).kind not in "Mm":
         return value
-    return _storable(value, np.dtype(dtype))
+    dtype = np.dtype(dtype)
+    array = np.array(_opened(value), object) if isinstance(value, list | tuple) else np.asarray(value)
+    if array.dtype == object:
+        return _from_objects(array, dtype)
+    if array.dtype.kind in "SUT" and dtype.kind == "M":
+        return _from_text(array, dtype)
+    if array.dtype.kind == dtype.kind and _has_unit(array.dtype) and _has_unit(dtype):
+        return _in_unit(array, dtype)
+    return array.astype(dtype, copy=False)
+
+
+storable = cast
+
+
+def in_common_unit(operands: Sequence[Any]) -> list[Any]:
+    """Convert the dates and durations among these scalars and arrays to the finest of their units, as `cast` does.
+
+    Text and Python's times are read as times too, provided that some operand holds NumPy's.
+    """
+    kind = next((operand.dtype.kind for operand in operands if holds_times(operand)), None)
+    if kind is None:
+        return list(operands)
+    operands = [_read_beside(kind, operand) for operand in operands]
+    unit = _common_unit({operand.dtype for operand in operands if holds_times(operand)})
+    return [_in_finer_unit(operand, unit) if holds_times(operand) else operand for operand in operands]
 
 
 def holds_times(array: Any) -> bool:
@@ -33,55 +68,176 @@ def holds_times(array: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "Mm"
 
 
-def as_numpy_time(operand: Any) -> Any:
-    """Convert a date or a duration to NumPy's type. Return anything else unchanged."""
-    if not isinstance(operand, _TIMES):
-        return operand
-    if hasattr(operand, "to_numpy"):  # which keeps pandas' nanoseconds
-        return operand.to_numpy()
-    if isinstance(operand, datetime.date):
-        return np.datetime64(operand)
-    if abs(operand) > _LONGEST:  # NumPy would silently overflow
-        raise ValueError(f"{operand} is beyond the range of NumPy's microseconds, which is 292,000 years")
-    return np.timedelta64(operand)
-
-
-def _storable(value: Any, dtype: np.dtype[Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return [_storable(entry, dtype) for entry in value]
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        entries = (_storable(entry, dtype) for entry in value.flat)
-        return np.fromiter(entries, object, value.size).reshape(value.shape)
-    if not isinstance(value, _TIMES) or _fits_every_unit(value):
+def as_numpy_time(value: Any) -> Any:
+    """Convert a date or a duration of Python or pandas to NumPy's type. Return anything else unchanged."""
+    if not isinstance(value, PYTHON_TIMES):
         return value
-    time = _checked(value, dtype)
-    has_nanoseconds = getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0)
-    if has_nanoseconds and getattr(value, "tzinfo", None):  # NumPy warns about those that it converts itself
-        warn_caller("NumPy has no time zones, so timestamps that have one are stored as UTC")
-    return time if has_nanoseconds or np.isnat(time) else value
+    zone = getattr(value, "tzinfo", None)
+    if zone is not None and zone.utcoffset(None) != datetime.timedelta(0):
+        raise _not_utc(value)
+    if hasattr(value, "to_numpy"):  # which keeps pandas' nanoseconds
+        return value.to_numpy()
+    if isinstance(value, datetime.datetime):
+        return np.datetime64(value if zone is None else value.replace(tzinfo=None))
+    if isinstance(value, datetime.date):
+        return np.datetime64(value)
+    if abs(value) > _LONGEST:  # NumPy would silently overflow
+        raise ValueError(f"{value} is beyond the range of NumPy's microseconds, which is 292,000 years")
+    return np.timedelta64(value)
 
 
-def _fits_every_unit(time: Any) -> bool:
-    """Whether it is one of Python's own, and well inside the range of nanoseconds. Converting it to see is slow."""
-    if type(time) is datetime.timedelta:
-        return abs(time.days) < 292 * 365
-    return type(time) in (datetime.datetime, datetime.date) and abs(time.year - 1970) < 292
+def counts_of(times: Any) -> NDArray[np.int64]:
+    """The times as counts of their unit, on the same memory if their byte order is native."""
+    array = np.asarray(times)
+    return array.astype(array.dtype.newbyteorder("="), copy=False).view(np.int64)
 
 
-def _checked(operand: Any, dtype: np.dtype[Any]) -> Any:
-    """Convert a date or a duration to NumPy's type, after checking that it lies in the range of `dtype`."""
-    if operand != operand:  # pandas has one NaT for dates and durations
-        return np.array("NaT", dtype)[()]
-    time = as_numpy_time(operand)
-    if np.datetime_data(dtype)[0] == "ns" and not _fits_nanoseconds(time):
-        raise ValueError(
-            f"{operand} is beyond the range of nanoseconds, which is 292 years (for dates, on either side of 1970); "
-            f"use microseconds, as in x.astype('{dtype.name.replace('ns', 'us')}')"
-        )
-    return time
+def magnitude(counts: NDArray[np.int64]) -> int:
+    """The largest absolute count, leaving out NaT."""
+    lowest = int(counts.min(initial=0))
+    if lowest == NAT:
+        lowest = int(counts.min(initial=0, where=counts != NAT))
+    return max(-lowest, int(counts.max(initial=0)))
 
 
-def _fits_nanoseconds(time: Any) -> bool:
-    """NumPy converts to the finer unit without a check, and would find 2024 later than the year 9999."""
-    unit, _ = np.datetime_data(time.dtype)
-    return abs(int(time.astype(np.int64))) * _NANOSECONDS[unit] < 2**63
+def out_of_range(what: object, dtype: np.dtype[Any]) -> ValueError:
+    if np.datetime_data(dtype) != ("ns", 1):
+        return ValueError(f"{what} is beyond the range of {dtype.name}; use a coarser unit, with astype")
+    return ValueError(
+        f"{what} is beyond the range of nanoseconds, which is 292 years (for dates, on either side of 1970); "
+        f"use microseconds, as in x.astype('{dtype.name.replace('ns', 'us')}')"
+    )
+
+
+# Changing the unit
+
+
+def _in_unit(times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if np.datetime_data(times.dtype) == np.datetime_data(dtype):
+        return times.astype(dtype, copy=False)
+    # Months differ in length, so NumPy's calendar converts them, to or from days.
+    if _is_calendar(dtype) and not _is_calendar(times.dtype):
+        return _in_unit(times, _DAYS).astype(dtype)
+    if _is_calendar(times.dtype) and not _is_calendar(dtype):
+        _scaled(times, _DAYS)  # only to check the range
+        times = times.astype(_DAYS)
+    return _scaled(times, dtype)
+
+
+def _scaled(times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """NumPy's own cast also overflows on the way to a coarser unit, and would turn the year 1677 into 2262."""
+    counts = counts_of(times).reshape(-1)
+    up, down = (_seconds_in(times.dtype) / _seconds_in(dtype)).as_integer_ratio()
+    largest = magnitude(counts)
+    if largest * up > LARGEST * down:
+        raise out_of_range(times.flat[np.abs(counts).argmax()], dtype)
+    fits_on_the_way = max(largest * up, up, down) <= LARGEST
+    scaled = (counts if fits_on_the_way else counts.astype(object)) * up
+    if down > 1:
+        scaled //= down
+    scaled[counts == NAT] = NAT
+    native = scaled.astype(np.int64, copy=False).view(dtype.newbyteorder("="))
+    return native.astype(dtype, copy=False).reshape(times.shape)
+
+
+def _common_unit(dtypes: set[np.dtype[Any]]) -> str:
+    """Such as "[ns]"."""
+    common = np.result_type(*dtypes)
+    if any(map(_is_calendar, dtypes)) and not _is_calendar(common):
+        common = np.result_type(common, _DAYS)  # NumPy would round a month to a week
+    return common.str[3:]
+
+
+def _in_finer_unit(times: Any, unit: str) -> Any:
+    dtype = np.dtype(f"{times.dtype.kind}8{unit}")
+    if not np.can_cast(times.dtype, dtype, "same_kind"):
+        raise TypeError(f"{times.dtype} cannot be combined with {dtype}, since months and years differ in length")
+    return cast(times, dtype)
+
+
+def _seconds_in(dtype: np.dtype[Any]) -> Fraction:
+    unit, multiple = np.datetime_data(dtype)
+    return Fraction(multiple) * _SECONDS[unit]
+
+
+def _has_unit(dtype: np.dtype[Any]) -> bool:
+    return np.datetime_data(dtype)[0] != "generic"
+
+
+def _is_calendar(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "M" and np.datetime_data(dtype)[0] in ("Y", "M")
+
+
+# Reading objects and text
+
+
+def _read_beside(kind: str, operand: Any) -> Any:
+    """Read an operand that is not a number. `kind` is that of the other operand, which pandas' one NaT takes."""
+    if operand is None or holds_times(operand):
+        return operand
+    array = np.asarray(operand)
+    if array.dtype.kind in "SUT":
+        return cast(array, "M8") if kind == "M" else operand
+    if array.dtype != object:
+        return operand
+    first = next((entry for entry in array.flat if not _is_missing(entry)), None)
+    if first is None:
+        return cast(array, f"{kind}8")
+    if isinstance(first, datetime.timedelta | np.timedelta64):
+        return cast(array, "m8")
+    return cast(array, "M8") if isinstance(first, datetime.date | np.datetime64 | str) else operand
+
+
+def _opened(entry: Any) -> Any:
+    """Turn the arrays in nested lists into lists of scalars. As objects, their nanoseconds would be plain integers."""
+    if isinstance(entry, np.ndarray) and not entry.ndim:
+        return entry[()]
+    return list(map(_opened, entry)) if isinstance(entry, list | tuple | np.ndarray) else entry
+
+
+def _from_objects(objects: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Entries of one type and unit are converted together."""
+    entries = [None if _is_missing(entry) else as_numpy_time(entry) for entry in objects.flat]
+    groups = collections.defaultdict(list)
+    for place, entry in enumerate(entries):
+        if entry is not None:
+            groups[entry.dtype if isinstance(entry, np.generic) else type(entry)].append(place)
+    if groups.keys() & {list, tuple}:
+        raise ValueError("the lists of times have different lengths, so they do not make a rectangular array")
+    parts = [np.array([entries[place] for place in places]) for places in groups.values()]
+    parts = in_common_unit([part.astype(dtype) if part.dtype == object else cast(part, dtype) for part in parts])
+    times = np.full(objects.size, "NaT", dtype if _has_unit(dtype) or not parts else parts[0].dtype)
+    for places, part in zip(groups.values(), parts, strict=True):
+        times[places] = part
+    return times.reshape(objects.shape)
+
+
+def _is_missing(entry: Any) -> bool:
+    return entry is None or (isinstance(entry, PYTHON_TIMES) and entry != entry)
+
+
+def _from_text(text: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    texts = list(map(_without_zone, text.reshape(-1).tolist()))
+    dates = np.array(texts, dtype)
+    if _has_unit(dates.dtype) and _seconds_in(dates.dtype) < 1:
+        # Seconds hold 292 billion years, so the date has wrapped round if it is not the same in those.
+        seconds = np.array(texts, "M8[s]")
+        wrapped = counts_of(_in_unit(dates, seconds.dtype)) != counts_of(seconds)
+        if wrapped.any():
+            raise out_of_range(texts[wrapped.argmax()], dates.dtype)
+    return dates.reshape(text.shape)
+
+
+def _without_zone(text: str | bytes) -> str:
+    text = (text.decode() if isinstance(text, bytes) else text).strip()
+    zoned = _ZONE.search(text)
+    if zoned and zoned[2].strip("Z+-0:"):
+        raise _not_utc(text)
+    return text[: zoned.end(1)] if zoned else text
+
+
+def _not_utc(time: object) -> ValueError:
+    return ValueError(
+        f"{time} is not in UTC, and NumPy's dates have no time zone; "
+        "convert it with astimezone(datetime.timezone.utc), or keep the local time with replace(tzinfo=None)"
+    )

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cuseq._device import Array, Device, device_of
+from cuseq._interop import times
 from cuseq._layout.lod import LoD
 from cuseq._ops import segment
-from cuseq._ops.segment.dtypes import types_of
+from cuseq._ops.segment.dtypes import ADDITIONS, types_of
 from cuseq._ops.segment.reference import as_column
 from cuseq._ragged.axes import one_level_less, values_axis
-from cuseq._ragged.regrouping import reduced_axes
+from cuseq._ragged.regrouping import reduced_axes, regrouped
 
 if TYPE_CHECKING:
     from cuseq._ragged.ragged import Ragged
@@ -31,6 +32,9 @@ def reduce(x: Ragged, operation: str, axis: Any, keepdims: bool, dtype: Any = No
         with device_of(values):
             total = cast(segment.reduce(values.reshape(-1), LoD([0, values.size]), operation), result)
         return total.reshape((1,) * x.ndim) if keepdims else total[0]
+    if times.holds_times(values) and operation in ADDITIONS:  # NumPy's own would wrap round along features
+        values, lod, wrap = regrouped(type(x)(values, x.lod), operation, axis, keepdims)
+        return wrap(segment.reduce(values, lod, operation))
     if axes != [0]:
         with computing(values) as device:
             wide = values.astype(types_of(operation, values.dtype).working, copy=False)
@@ -65,14 +69,17 @@ def _typed(x: Ragged, operation: str, dtype: Any, out: Any) -> tuple[Array, np.d
     """Return the values, converted to `dtype` if it is given, and the dtype of the result."""
     reject_options(operation, out=out)
     result = types_of(operation, x.dtype).result
-    return (x.values, result) if dtype is None else (cast(x.values, np.dtype(dtype)), np.dtype(dtype))
+    if dtype is None:
+        return x.values, result
+    values = cast(x.values, np.dtype(dtype))
+    return values, values.dtype
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
     if array.dtype == dtype:
         return array
     with computing(array):
-        return array.astype(dtype)
+        return times.cast(array, dtype).astype(dtype, copy=False)
 
 
 @contextlib.contextmanager
@@ -103,9 +110,9 @@ def _transform_features(xp: Any, values: Array, operation: str, axis: int) -> Ar
         return values.copy()
     if operation in ("sort", "argsort"):
         return getattr(xp, operation)(values, axis=axis, kind="stable")
-    if operation in ("cumsum", "cumprod"):
+    if operation in ("cumsum", "cumprod") and not times.holds_times(values):
         return getattr(values, operation)(axis=axis)
-    if operation in ("cummin", "cummax"):  # CuPy has neither, so the axis is scanned as a single sequence
+    if operation.startswith("cum"):  # CuPy has no cummin or cummax, and NumPy's cumsum of durations wraps round
         return segment.scan(values.swapaxes(0, axis), LoD([0, values.shape[axis]]), operation).swapaxes(0, axis)
     shifted = values - values.max(axis=axis, keepdims=True)
     weights = xp.exp(shifted)

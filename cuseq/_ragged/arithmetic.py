@@ -36,15 +36,13 @@ def unary(ufunc: Any, x: Ragged) -> Any:
 
 
 def astype(x: Ragged, dtype: Any, copy: bool) -> Any:
-    values = times.storable(x.values, dtype)
+    values = times.cast(x.values, dtype)
     with device_of(values):
         # The caller has now chosen a dtype, but `with_values` would keep an empty array marked as untyped.
         return type(x)(values.astype(dtype, copy=copy or is_untyped(values)), x.lod)
 
 
 def clip(x: Ragged, low: Any, high: Any, out: Ragged | None) -> Any:
-    low = times.converted_for(x, low)
-    high = times.converted_for(x, high)
     if x.dtype.kind in "iu":  # a bound outside the dtype's range has no effect
         limits = np.iinfo(x.dtype)
         low = None if isinstance(low, int) and low < limits.min else low

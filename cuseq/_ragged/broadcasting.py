@@ -10,15 +10,18 @@ import numpy as np
 from cuseq._device import CPU, Array, common_device, device_of, is_array
 from cuseq._device.find import may_overlap
 from cuseq._device.untyped import typed_like
-from cuseq._interop import as_array, as_stored
+from cuseq._interop import as_array, as_stored, times
 from cuseq._interop.foreign import is_foreign_array
 from cuseq._layout.lod import LoD, check_same_offsets, derived
 from cuseq._ops import segment
 from cuseq._ragged.arguments import is_ragged
 from cuseq._ragged.axes import outer_levels
+from cuseq._ragged.time_arithmetic import call_on_times
 
 if TYPE_CHECKING:
     from cuseq._ragged.ragged import Ragged
+
+_SCALARS = (int, float, complex, str, bytes, np.generic, *times.PYTHON_TIMES)
 
 
 def is_operand(value: object) -> bool:
@@ -46,7 +49,10 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any], outs: Seq
         if outs and device is not CPU:
             targets = [out.values for out in outs if out is not None]
             flat[: len(operands)] = [_copied_if_overlapping(targets, operand) for operand in flat[: len(operands)]]
-        results = function(*flat, **options)
+        if any(map(times.holds_times, flat)):
+            results = call_on_times(function, flat[: len(operands)], flat[len(operands) :], **options)
+        else:
+            results = function(*flat, **options)
     if not isinstance(results, tuple):
         return outs[0] if outs and outs[0] is not None else x.with_values(results)
     given = [*outs, *[None] * (len(results) - len(outs))]
@@ -99,7 +105,7 @@ def on_device_of(name: str, operand: Any, x_name: str, x: Ragged) -> Array:
 def is_scalar(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return not value.ndim and type(value) is np.ndarray  # a subclass may have a mask
-    return value is None or isinstance(value, int | float | complex | str | bytes | np.generic)
+    return value is None or isinstance(value, _SCALARS)
 
 
 def _copied_if_overlapping(targets: list[Array], operand: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cuseq._device import device_of, is_array
 from cuseq._device.untyped import is_untyped
-from cuseq._interop import as_array, times
+from cuseq._interop import as_array, strings, times
 from cuseq._interop.foreign import on_host
 from cuseq._layout.lod import check_same_offsets
 from cuseq._ops import rows
@@ -19,12 +19,13 @@ from cuseq._ragged.along import reject_options, transform
 from cuseq._ragged.arguments import is_ragged
 from cuseq._ragged.arithmetic import matmul
 from cuseq._ragged.axes import axis_number, check_same_sequences, one_level_less, values_axis
-from cuseq._ragged.broadcasting import elementwise, is_operand, on_device_of
+from cuseq._ragged.broadcasting import elementwise, is_operand, is_scalar, on_device_of
 from cuseq._ragged.joining import as_ragged, concatenate
 from cuseq._ragged.locating import EVERYTHING, checked_part, checked_positions, rows_at
 from cuseq._ragged.quantiles import median, quantile
 from cuseq._ragged.reductions import order, skipping_nan
 from cuseq._ragged.shifts import diff, roll
+from cuseq._ragged.time_arithmetic import SCALINGS
 
 if TYPE_CHECKING:
     from cuseq._ragged.ragged import Ragged
@@ -40,6 +41,8 @@ _UFUNC_METHODS = {
     ("multiply", "accumulate"): "cumprod",
 }
 _RUNNING_EXTREMES: dict[np.ufunc, str] = {np.minimum: "cummin", np.maximum: "cummax"}
+# Such as `np.strings.isalpha`. They take no objects, which is how strings of very different lengths are kept.
+_STRING_UFUNCS = {f for name, f in vars(np.strings).items() if isinstance(f, np.ufunc) and not hasattr(np, name)}
 
 
 def call_function(x: Ragged, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -56,10 +59,10 @@ def call_function(x: Ragged, function: Callable[..., Any], arguments: tuple[Any,
 def call_ufunc(x: Ragged, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Implement `x.__array_ufunc__`."""
     outs = options.pop("out", ())
-    if x.dtype.kind in "Mm":
-        inputs = tuple(times.converted_for(x, operand) for operand in inputs)
-    elif ufunc is np.multiply and x.dtype.kind in "biuf":  # numbers times a duration
+    if x.dtype.kind in "biuf" and ufunc in SCALINGS:  # numbers times a duration, which NumPy would make objects
         inputs = tuple(map(times.as_numpy_time, inputs))
+    elif x.dtype == object and ufunc in _STRING_UFUNCS:
+        inputs = tuple(each.astype(np.dtypes.StringDType()) if each is x else each for each in inputs)
     if not all(map(is_operand, inputs)):
         return NotImplemented
     if (ufunc.__name__, method) in _UFUNC_METHODS and inputs[0] is x and not outs:
@@ -116,10 +119,7 @@ def _where(condition: Any, *choices: Any) -> Any:
         dtype = np.where(True, *(np.empty(0, each.dtype) if is_array(each) else each for each in (a, b))).dtype
         return xp.where(xp.asarray(flags), a, b).astype(dtype, copy=False)
 
-    if_true, if_false = choices
-    return elementwise(
-        choose, (condition, times.converted_for(if_false, if_true), times.converted_for(if_true, if_false))
-    )
+    return elementwise(choose, (condition, *choices))
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
@@ -185,13 +185,13 @@ def _flip(m: Any, axis: Any = None) -> Any:
 def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     if is_ragged(test_elements):
         raise TypeError("test_elements must be a list or a plain array, not a Ragged")
-    wanted = times.converted_for(element, test_elements)
-    if np.isscalar(wanted):
-        wanted = [wanted]
-    elif times.holds_times(element) and isinstance(wanted, list | tuple):
-        wanted = [times.converted_for(element, each) for each in wanted]
-    among = on_device_of("test_elements", wanted, "x", element)
-    return _on_values(np.isin)(element, among, invert=invert)
+    wanted = [test_elements] if is_scalar(test_elements) else test_elements
+    values, among = times.in_common_unit([element.values, on_device_of("test_elements", wanted, "x", element)])
+    if values.dtype.hasobject and strings.holds_strings(values):  # NumPy would compare every pair
+        is_among = np.frompyfunc(set(among.ravel().tolist()).__contains__, 1, 1)
+        return element.with_values(is_among(values.astype(object, copy=False)) != invert)
+    with device_of(values):
+        return element.with_values(np.isin(values, among, invert=invert))
 
 
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
@@ -202,7 +202,8 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     if not (is_ragged(a1) and is_ragged(a2)) or a1.lod != a2.lod:
         return False
     with device_of(a1.values):
-        return np.array_equal(a1.values, on_device_of("a2", a2, "a1", a1), equal_nan=equal_nan)
+        left, right = times.in_common_unit([a1.values, on_device_of("a2", a2, "a1", a1)])
+        return np.array_equal(left, right, equal_nan=equal_nan)
 
 
 def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:

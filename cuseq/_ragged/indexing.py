@@ -11,7 +11,7 @@ import numpy as np
 from cuseq._device import Array, common_device, device_of, is_array
 from cuseq._device.find import may_overlap
 from cuseq._device.untyped import is_untyped, typed_like
-from cuseq._interop.times import storable
+from cuseq._interop import strings, times
 from cuseq._layout.integers import integers, offsets_of
 from cuseq._layout.lod import LoD, check_rows, check_same_offsets
 from cuseq._layout.selection import sliced_levels, take_sequences
@@ -83,7 +83,8 @@ def write(x: Ragged, key: Any, value: Any) -> None:
             value = on_device_of("value", value, "x", x)
         if is_array(value) and may_overlap(value, values):
             value = value.copy()  # CuPy's threads would race
-        values[found.rows] = storable(value, values.dtype)
+        strings.check_width("value", value, values.dtype)
+        values[found.rows] = times.cast(value, values.dtype)
         if values.size and not may_overlap(values, x.values):
             # A mask selected single values, and flattening the strided values for it made a copy, so write that back.
             x.values[...] = values.reshape(x.values.shape)

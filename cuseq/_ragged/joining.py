@@ -16,7 +16,7 @@ from cuseq._ops import rows
 from cuseq._ragged.arguments import is_ragged
 from cuseq._ragged.axes import axis_number, check_same_sequences, outer_levels
 from cuseq._ragged.broadcasting import on_device_of
-from cuseq._ragged.promotion import check_integers_stay_exact
+from cuseq._ragged.promotion import joinable
 
 if TYPE_CHECKING:
     from cuseq._ragged.ragged import Ragged
@@ -41,10 +41,9 @@ def concatenate(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> A
         if len(ours) != len(theirs) or any(ours[at] != theirs[at] for at in range(1, len(ours)) if at != along):
             raise ValueError(f"{x_name} has rows of shape {ours[1:]}, but {name} of {theirs[1:]}")
     with device_of(x.values) as device:
-        flat = [part.values for part in parts.values()]
+        flat = joinable([part.values for part in parts.values()], dtype)
         values = device.xp.concatenate(flat, axis=along, dtype=dtype)
         if dtype is None:
-            check_integers_stay_exact(flat)
             values = typed_like(x.values, values)
     if along:
         return type(x)(values, x.lod)

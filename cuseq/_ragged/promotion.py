@@ -1,15 +1,26 @@
-"""Detecting when NumPy's dtype promotion would round the integers of concatenated arrays."""
+"""Concatenating arrays of different dtypes, where NumPy's own promotion would lose values or waste memory."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from cuseq._device import Array
+from cuseq._interop import strings, times
 
 _MAX_EXACT = 2**53  # in float64
 
 
-def check_integers_stay_exact(parts: Sequence[Array]) -> None:
+def joinable(parts: Sequence[Array], dtype: Any) -> list[Array]:
+    """The arrays, converted so that concatenating them changes no value. `dtype` is the one asked for, if any."""
+    if dtype is not None:
+        cast = [times.cast(part, dtype) for part in parts]
+        return times.in_common_unit(cast) if np.dtype(dtype).kind in "Mm" else cast
+    _check_integers_stay_exact(parts)
+    return strings.joinable(times.in_common_unit(parts))
+
+
+def _check_integers_stay_exact(parts: Sequence[Array]) -> None:
     """Signed integers and uint64 promote to float64. Only that mix reads the values, which on a GPU synchronises."""
     dtypes = {part.dtype for part in parts}
     if any(dtype.kind not in "biu" for dtype in dtypes) or np.result_type(*dtypes).kind != "f":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cuseq._device import Array, device_of
+from cuseq._interop import strings
 from cuseq._ops import segment
 from cuseq._ops.segment.dtypes import types_of
 from cuseq._ragged.along import cast, computing, reduce, reject_options, transform, upload_column
@@ -55,6 +56,10 @@ def skipping_nan(x: Ragged, operation: str, axis: Axes, dtype: Any, out: None, k
 
 def order(x: Ragged, operation: str, axis: int, descending: bool) -> Array:
     """The values after "sort" or "argsort". In both directions, ties keep their order and NaN and NaT come last."""
+    if strings.holds_strings(x.values):
+        distinct, ranks = np.unique(x.values.astype(object), return_inverse=True)
+        found = order(x.with_values(ranks.reshape(x.values.shape)), operation, axis, descending)
+        return found if operation == "argsort" else distinct[found].astype(x.dtype, copy=False)
     if not descending:
         return transform(x, operation, axis)
     dtype = x.dtype

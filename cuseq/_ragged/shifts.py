@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cuseq._device import device_of
+from cuseq._device import Array, device_of
 from cuseq._device.untyped import typed_like
 from cuseq._interop import times
 from cuseq._layout.integers import offsets_of, whole_number
@@ -32,6 +32,8 @@ def diff(a: Ragged, n: int = 1, axis: int = -1, prepend: Any = _ABSENT, append: 
     named = {"prepend": prepend, "a": a, "append": append}
     parts = [_joinable(name, part, a, along) for name, part in named.items() if part is not _ABSENT]
     x = concatenate(parts, axis) if len(parts) > 1 else a
+    if _might_overflow(x.values, n):
+        return _checked_diff(x, n, along)
     if along:
         with device_of(x.values) as device, np.errstate(all="ignore"):
             return x.with_values(device.xp.diff(x.values, n, along))
@@ -54,13 +56,26 @@ def roll(a: Ragged, shift: Any, axis: Any = None) -> Ragged:
     return a.with_values(values)
 
 
+def _might_overflow(values: Array, n: int) -> bool:
+    """Each round of differences can double the largest time."""
+    return times.holds_times(values) and times.magnitude(times.counts_of(values)) > times.LARGEST >> n
+
+
+def _checked_diff(x: Ragged, n: int, along: int) -> Ragged:
+    """The same differences through the operator, which raises if one does not fit."""
+    before = [slice(None)] * (len(x.lod.levels) + along)
+    length = x.values.shape[along] if along else longest_of(x.lod)
+    for _ in range(min(n, length + 1)):
+        x = x[(*before, slice(1, None))] - x[(*before, slice(-1))]
+    return x
+
+
 def _a_row_shorter(lod: LoD) -> LoD:
     return derived(lod, "a row shorter", lambda: LoD(*lod.levels[:-1], offsets_of(np.maximum(lod.lengths - 1, 0))))
 
 
 def _joinable(name: str, part: Any, x: Ragged, along: int) -> Any:
     """A scalar becomes one more row in each sequence of `x`, or one more feature in each row."""
-    part = times.converted_for(x, part)
     if not is_scalar(part):
         return as_ragged(name, part, "a", x)
     shape = list(x.values.shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuseq._device import Array, device_of
 from cuseq._device.untyped import typed_like
-from cuseq._interop import as_array, as_stored
+from cuseq._interop import as_array, as_stored, strings, times
 from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers, first, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, check_same_offsets
@@ -180,7 +180,8 @@ def sequence_pad(x: Ragged, pad_value: Any, maxlen: Any = None, name: str | None
         is_real = (device.xp.arange(padded.shape[1]) < lengths[:, None])[(..., *[None] * (values.ndim - 1))]
         if x.dtype.kind in "biu" and fill.dtype != x.dtype and (fill.astype(x.dtype) != fill).any():
             raise ValueError(f"pad_value holds a number that {x.dtype} cannot represent")
-        fill = fill.astype(x.dtype).reshape(() if fill.size == 1 else fill.shape)
+        strings.check_width("pad_value", fill, x.dtype)
+        fill = times.cast(fill, x.dtype).astype(x.dtype).reshape(() if fill.size == 1 else fill.shape)
         return device.xp.where(is_real, padded, fill).astype(padded.dtype, copy=False), lengths  # CuPy widens bfloat16
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuseq._api.segment import softmax
 from cuseq._device import Array, Device, common_device, device_of
-from cuseq._interop import as_array
+from cuseq._interop import as_array, times
 from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import integers, ranges, whole_number
 from cuseq._layout.lod import LoD, check_same_offsets
@@ -16,6 +16,7 @@ from cuseq._ops.segment.dtypes import types_of
 from cuseq._ops.segment.reference import as_column
 from cuseq._ragged import Ragged, require_ragged
 from cuseq._ragged.axes import one_level_less
+from cuseq._ragged.time_arithmetic import call_on_times
 from cuseq.paddle._arguments import third_may_be_is_test
 
 _POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
@@ -230,6 +231,8 @@ def _integer_average(device: Device, values: Array, lod: LoD, lengths: Array) ->
 
 def _added(device: Device, cells: Array, sums: Array) -> Array:
     """`cells + sums` in the dtype of `cells`. Integers are added exactly; NumPy would add int64 to uint64 as floats."""
+    if times.holds_times(cells):
+        return times.cast(call_on_times(np.add, (cells, sums), ()), cells.dtype)
     if cells.dtype.kind not in "iu":
         return (cells + sums).astype(cells.dtype)
     if sums.dtype.kind in "iu":

@@ -13,10 +13,12 @@ import cuseq
 from cuseq import Ragged
 from tests.ragged.test_along import quietly
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 NAT = np.iinfo(np.int64).min
 SECOND = np.timedelta64(1, "s")
 REDUCTIONS = [np.min, np.max, np.argmin, np.argmax, np.nanmin, np.nanmax]
-TRANSFORMS = [np.sort, np.diff, np.minimum.accumulate, np.maximum.accumulate]
+TRANSFORMS = [np.sort, np.minimum.accumulate, np.maximum.accumulate]
 TRANSFORMS.append(lambda x, axis: np.argsort(x, axis, stable=True))
 
 
@@ -39,7 +41,7 @@ def clicks():
 
 
 @pytest.mark.parametrize("function", REDUCTIONS + TRANSFORMS)
-def test_order_and_differences(host, function):
+def test_order(host, function):
     @given(times(["M8[ns]", "m8[s]", ">M8[D]"]))
     def holds(x):
         assert_as_numpy(function, x, function in REDUCTIONS)
@@ -47,11 +49,11 @@ def test_order_and_differences(host, function):
     holds()
 
 
-@pytest.mark.parametrize("function", [np.sum, np.mean, np.cumsum, np.median])
+@pytest.mark.parametrize("function", [np.sum, np.mean, np.cumsum, np.median, np.diff])
 def test_durations_add_up(host, function):
     @given(times(["m8[ns]"], counts=(NAT, -5, 0, 3, 4, 8, 2**53 + 1)))
     def holds(x):
-        assert_as_numpy(function, x, function is not np.cumsum)
+        assert_as_numpy(function, x, function not in (np.cumsum, np.diff))
 
     holds()
 
@@ -152,7 +154,7 @@ def assigned(key, value, dtype):
 # Each puts one time into an array of this dtype.
 STORES = {
     "from_list": lambda time, dtype: Ragged.from_list([[], [time]], dtype=dtype).values,
-    "from_list of rows": lambda time, dtype: Ragged.from_list([[[time]]], dtype=dtype).values[0],
+    "from_list of rows": lambda time, dtype: Ragged.from_list([[[time]]], dtype=dtype, levels=1).values[0],
     "from_list of arrays": lambda time, dtype: Ragged.from_list([np.array([time], object)], dtype=dtype).values,
     "astype": lambda time, dtype: Ragged.from_list([[time]]).astype(dtype).values,
     "to_padded": lambda time, dtype: Ragged.from_list([[], [0]], dtype=dtype).to_padded(time)[0],
@@ -172,10 +174,25 @@ class TestStoringTimes:
         assert_array_equal(store(time, dtype), np.array([count]).view(dtype), strict=True)
 
     @pytest.mark.parametrize("count", [1, 1000])
-    def test_a_dropped_time_zone_is_reported(self, store, count):
+    def test_pandas_utc_is_read_and_another_zone_is_refused(self, store, count):
         time = pytest.importorskip("pandas").Timestamp(count, tz="Asia/Tokyo")
-        with pytest.warns(UserWarning, match="time ?zones"):
-            assert store(time, "M8[ns]").view(np.int64) == [count]
+        with pytest.raises(ValueError, match=r"not in UTC.*astimezone\(datetime.timezone.utc\)"):
+            store(time, "M8[ns]")
+        assert store(time.astimezone(datetime.timezone.utc), "M8[ns]").view(np.int64) == [count]
+
+    @pytest.mark.parametrize("form", [lambda time: time, datetime.datetime.isoformat])
+    def test_pythons_utc_is_read_and_another_zone_is_refused(self, store, form):
+        time = datetime.datetime(2024, 3, 1, 8, tzinfo=datetime.timezone(datetime.timedelta(hours=9)))
+        with pytest.raises(ValueError, match=r"not in UTC.*replace\(tzinfo=None\)"):
+            store(form(time), "M8[s]")
+        assert store(form(time.replace(tzinfo=None)), "M8[s]") == np.datetime64("2024-03-01T08")
+        assert store(form(time.astimezone(datetime.timezone.utc)), "M8[s]") == np.datetime64("2024-02-29T23")
+
+    @pytest.mark.parametrize("form", [str, np.datetime64])
+    def test_the_year_9999_does_not_become_1816(self, store, form):
+        with pytest.raises(ValueError, match="9999-12-31 is beyond the range of nanoseconds"):
+            store(form("9999-12-31"), "M8[ns]")
+        assert store(form("9999-12-31"), "M8[us]").tolist() == [datetime.datetime(9999, 12, 31)]
 
     @pytest.mark.parametrize(
         ("time", "kind"),
@@ -210,7 +227,7 @@ def test_conversions_keep_every_date(there_and_back):
     assert_array_equal(result.values, clicks().values, strict=True)
 
 
-@pytest.mark.parametrize("call", [np.sum, np.mean, np.std, cuseq.softmax, lambda x: cuseq.rolling(x, 2, "sum")])
+@pytest.mark.parametrize("call", [np.sum, np.nansum, np.std, cuseq.softmax, lambda x: cuseq.rolling(x, 2, "sum")])
 def test_what_has_no_meaning_says_how_to_get_numbers(host, call):
     with pytest.raises(TypeError, match=r"not datetime64\[s\]; subtract a date"):
         call(clicks())

@@ -184,7 +184,7 @@ def test_other_methods_of_ufuncs_are_refused_by_name(device, call):
 def test_strings_are_padded_with_the_whole_fill(dtype, fill):
     x = Ragged(np.array(["a", "bc", "d"], dtype), [0, 2, 3])
     assert x.to_padded(fill).tolist() == x.to_padded(fill, mask=[[1, 1], [1, 0]]).tolist() == [["a", "bc"], ["d", fill]]
-    assert x.to_padded().tolist() == [["a", "bc"], ["d", 0 if dtype is object else ""]]
+    assert x.to_padded().tolist() == [["a", "bc"], ["d", ""]]
 
 
 def test_bfloat16_is_clipped_and_chosen_in_its_own_dtype(device):

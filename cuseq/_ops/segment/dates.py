@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import Array
-from cuseq._layout.lod import LoD
+from cuseq._interop.times import LARGEST, NAT, counts_of, magnitude, out_of_range
+from cuseq._layout.lod import LoD, longest_of
 from cuseq._ops.segment.dtypes import ADDITIONS, Problem, types_of
 from cuseq._ops.table import Implementation
 
-_NAT = np.iinfo(np.int64).min
+_HALF = 32  # bits
+_LOW_HALF = 2**_HALF - 1
+_MOST_TERMS = 2**31 - 1  # so that the sums of halves fit
 # These need NaT to be the highest number. Subtracting 1 from every value wraps it round to that.
 _NAT_HIGHEST = ("max", "argmax", "cummax", "nanmin", "sort", "argsort")
-_ON_COUNTS = {"mean": "sum", "nanmin": "min", "nanmax": "max"}
+_ON_COUNTS = {"mean": "sum", "nansum": "sum", "nanmean": "sum", "nanmin": "min", "nanmax": "max"}
 
 
 def with_dates(implementation: Implementation) -> Implementation:
@@ -24,7 +27,8 @@ def with_dates(implementation: Implementation) -> Implementation:
         run = implementation.prepare(_on_counts(problem))
         if problem.dtype.kind not in "Mm":
             return run
-        return functools.partial(_added if problem.operation in ADDITIONS else _compared, run)
+        adds = problem.operation.removeprefix("nan") in ADDITIONS
+        return functools.partial(_added if adds else _compared, run)
 
     return implementation._replace(refuses=lambda problem: implementation.refuses(_on_counts(problem)), prepare=prepare)
 
@@ -37,8 +41,7 @@ def _on_counts(problem: Problem) -> Problem:
 
 
 def _compared(run: Callable[..., Array], times: Array, lod: LoD, operation: str, *more: Any) -> Array:
-    result, working = types_of(operation, times.dtype)
-    counts = times.astype(working, copy=False).view(np.int64)
+    counts = counts_of(times)
     is_lowered = operation in _NAT_HIGHEST
     found = run(counts - 1 if is_lowered else counts, lod, _ON_COUNTS.get(operation, operation), *more)
     if operation.startswith("arg"):
@@ -47,20 +50,51 @@ def _compared(run: Callable[..., Array], times: Array, lod: LoD, operation: str,
         found += 1
     is_reduction = operation in ("min", "max", "nanmin", "nanmax") and not more
     if is_reduction:
-        found[lod.lengths == 0] = _NAT
-    return found.view(result)
+        found[lod.lengths == 0] = NAT
+    return found.view(types_of(operation, times.dtype).result)
 
 
-def _added(run: Callable[..., Array], durations: Array, lod: LoD, operation: str, *more: Any) -> Array:
+def _added(run: Callable[..., Array], times: Array, lod: LoD, operation: str, *more: Any) -> Array:
+    """Sums and means are exact. A mean always fits, and a sum that does not is an error."""
+
     def sums(counts: Array) -> Array:
         return run(counts, lod, _ON_COUNTS.get(operation, operation), *more)
 
-    dtype = types_of(operation, durations.dtype).result
-    totals = sums(durations.astype(dtype, copy=False).view(np.int64))
-    missing = np.isnat(durations)
+    dtype = types_of(operation, times.dtype).result
+    counts = counts_of(times)
+    missing = counts == NAT
+    is_nat: Any = False
     if missing.any():
-        totals[sums(missing.astype(np.int64)) > 0] = _NAT
-    if operation != "mean":
-        return totals.view(dtype)
-    with np.errstate(all="ignore"):
-        return totals.view(dtype) / sums(np.ones(durations.shape, np.int64))
+        counts = np.where(missing, 0, counts)
+        if not operation.startswith("nan"):
+            is_nat = sums(missing.astype(np.int64)) > 0
+    high, low = _wide_sums(sums, counts, min((longest_of(lod), *more)))
+    if operation.endswith("mean"):
+        sizes = sums((~missing).astype(np.int64))
+        is_nat |= sizes == 0
+        found, remainders = _wide_divmod(high, low, np.maximum(sizes, 1))
+        if dtype.kind == "m":  # NumPy rounds durations towards zero, and dates down
+            found += (found < 0) & (remainders > 0)
+    else:
+        found = (high << _HALF) + low
+        if np.any(((found >> _HALF != high) | (found == NAT)) & np.logical_not(is_nat)):
+            raise out_of_range("a sum of these durations", dtype)
+    return np.where(is_nat, NAT, found).view(dtype)
+
+
+def _wide_sums(sums: Callable[[Array], Array], counts: Array, terms: int) -> tuple[Array, Array]:
+    """Sums of up to `terms` counts each, as `high * 2**32 + low`, where `low` is from 0 to `2**32 - 1`."""
+    if terms > _MOST_TERMS:
+        raise ValueError(f"at most {_MOST_TERMS} dates or durations can be added together, not {terms}")
+    if magnitude(counts) * terms <= LARGEST:
+        low = sums(counts)
+        return low >> _HALF, low & _LOW_HALF
+    low = sums(counts & _LOW_HALF)
+    return sums(counts >> _HALF) + (low >> _HALF), low & _LOW_HALF
+
+
+def _wide_divmod(high: Array, low: Array, divisors: Array) -> tuple[Array, Array]:
+    """Long division, in digits of 32 bits."""
+    upper, carried = np.divmod(high, divisors)
+    lower, remainders = np.divmod((carried << _HALF) + low, divisors)
+    return (upper << _HALF) + lower, remainders

@@ -10,10 +10,16 @@ from cuseq._device.dtypes import accumulator, is_float
 from cuseq._layout.lod import LoD
 
 REDUCTIONS = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all", "logsumexp")
-NAN_REDUCTIONS = ("nansum", "nanmean", "nanmin", "nanmax")  # for floats; the last two also for dates and durations
+NAN_REDUCTIONS = ("nansum", "nanmean", "nanmin", "nanmax")  # for floats, dates and durations
 ADDITIONS = ("sum", "mean", "cumsum")
 RUNNING = {"sum": "cumsum", "mean": "cumsum", "min": "cummin", "max": "cummax"}  # the scan that a window is made of
 _COMPARISONS = ("min", "max", "argmin", "argmax", "nanmin", "nanmax", "cummin", "cummax", "sort", "argsort", "select")
+_OTHER_OPERATIONS = {  # by the character of a dtype that is not a real number
+    "F": ADDITIONS,
+    "D": ADDITIONS,
+    "M": (*_COMPARISONS, "mean", "nanmean"),
+    "m": (*_COMPARISONS, *ADDITIONS, "nansum", "nanmean"),
+}
 
 
 class Problem(NamedTuple):
@@ -49,7 +55,7 @@ def types_of(operation: str, dtype: np.dtype[Any]) -> Types:
 def _check_takes(operation: str, dtype: np.dtype[Any]) -> None:
     if dtype.kind in "biu" or is_float(dtype):
         return
-    if (operation in ADDITIONS and dtype.char in "FDm") or (operation in _COMPARISONS and dtype.kind in "Mm"):
+    if operation in _OTHER_OPERATIONS.get(dtype.char, ()):
         return
     advice = {
         "M": "; subtract a date to get durations, and divide those by np.timedelta64(1, 's') to get numbers",

@@ -7,9 +7,8 @@ import numpy as np
 from cuseq._device import Array, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._device.untyped import typed_like
-from cuseq._interop import as_stored
+from cuseq._interop import as_stored, strings, times
 from cuseq._interop.foreign import on_host, to_numpy
-from cuseq._interop.times import storable
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD, check_grid, check_same_offsets, lod_of_lengths, longest_of
 from cuseq._ops import rows
@@ -90,13 +89,13 @@ def _in_one_dtype(values: Array, fill: Any) -> tuple[Array, Any]:
     dtype = values.dtype
     if given.ndim:
         raise ValueError(f"fill must be a single value, but has shape {given.shape}")
-    if dtype.kind in "SUT" and given.dtype.kind in "iu" and given == 0:
-        return values, np.zeros((), dtype)[()]  # the empty string, not "0"
+    if strings.holds_strings(values) and given.dtype.kind in "iu" and given == 0:
+        return values, strings.empty_for(values)
     if dtype.kind in "SU":
         given = given.astype(dtype.kind)
         return values.astype(np.promote_types(dtype, given.dtype), copy=False), given[()]
     with np.errstate(invalid="ignore"):
-        value = storable(given, dtype).astype(dtype)
+        value = times.cast(given, dtype).astype(dtype)
     if dtype.kind in "biu" and value != given:
         raise ValueError(f"fill is {fill}, which {dtype} cannot hold")
     return values, value if dtype.hasobject else value[()]  # NumPy would strip trailing NULs from a bare string

@@ -13,10 +13,9 @@ from cuseq._device.transfer import transfer
 from cuseq._device.untyped import is_untyped, untyped
 from cuseq._interop import as_stored
 from cuseq._interop.foreign import LISTS, is_foreign_array, to_numpy, unboxed
-from cuseq._interop.times import storable
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD
-from cuseq._ragged.promotion import check_integers_stay_exact
+from cuseq._ragged.promotion import joinable
 
 _MAX_LEVELS = 1000
 
@@ -177,8 +176,7 @@ def _joined(sequences: list[Any], dtype: Any) -> Array:
         if device_of(array) is not device:
             common_device(**{f"sequence {first}": arrays[first], f"sequence {n}": array})
     with device:
-        parts = list(arrays.values())
+        parts = joinable(list(arrays.values()), dtype)
         if dtype is not None:
-            parts = [storable(part, dtype).astype(dtype, copy=False) for part in parts]
-        check_integers_stay_exact(parts)
+            parts = [part.astype(dtype, copy=False) for part in parts]
         return device.contiguous(device.xp.concatenate(parts))

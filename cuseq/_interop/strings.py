@@ -1,0 +1,68 @@
+"""Storing strings. NumPy pads each to the longest, so one long string can take thousands of times its own size.
+
+Where that would happen they stay Python's objects. NumPy's `StringDType` is no way out: 2.0 corrupts it when indexing.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_TEXT = (str, bytes)
+_MOST_PADDING = 8  # as a multiple of the text
+_HARMLESS = 2**18  # characters
+
+
+def needs_objects(entries: Sequence[Any], kinds: set[type]) -> bool:
+    """Whether there are strings among these entries, of these types, that a fixed width would change or inflate."""
+    if not any(issubclass(kind, _TEXT) for kind in kinds):
+        return False
+    text, nul = (str, "\0") if isinstance(entries[0], str) else (bytes, b"\0")
+    if not all(issubclass(kind, text) for kind in kinds):
+        return True  # NumPy would turn the others into text
+    lengths = list(map(len, entries))
+    if _inflates(len(lengths), max(lengths), sum(lengths)):
+        return True
+    return any(entry[-1:] == nul for entry in entries)  # which NumPy would drop
+
+
+def joinable(arrays: Sequence[Any]) -> list[Any]:
+    """The arrays, as objects if they hold strings that a common width would inflate."""
+    if {array.dtype.kind for array in arrays} not in ({"U"}, {"S"}):
+        return list(arrays)
+    sizes = [array.size for array in arrays]
+    widths = [_width(array.dtype) for array in arrays]
+    if _inflates(sum(sizes), max(widths), int(np.dot(sizes, widths))):
+        return [array.astype(object) for array in arrays]
+    return list(arrays)
+
+
+def holds_strings(array: Any) -> bool:
+    """Whether it is an array of strings, in any dtype. An object array is judged by its first entry."""
+    kind = array.dtype.kind
+    return kind in "SUT" or (kind == "O" and array.size > 0 and isinstance(array.flat[0], _TEXT))
+
+
+def empty_for(strings: Any) -> Any:
+    """The empty string, as a scalar for this array of strings."""
+    return np.array(strings.flat[0][:0], object) if strings.dtype == object else np.zeros((), strings.dtype)[()]
+
+
+def check_width(name: str, value: Any, dtype: np.dtype[Any]) -> None:
+    """Raise if storing `value` in an array of fixed-width strings would cut it short."""
+    if dtype.kind not in "SU":
+        return
+    longest = np.strings.str_len(np.asarray(value).astype(object).astype(dtype.kind)).max(initial=0)
+    if longest > _width(dtype):
+        raise ValueError(
+            f"{name} holds a string of {longest} characters, which {dtype} would cut short; "
+            "convert the Ragged with astype(object) first"
+        )
+
+
+def _inflates(count: int, longest: int, total: int) -> bool:
+    return count * longest > max(_MOST_PADDING * (total + count), _HARMLESS)
+
+
+def _width(dtype: np.dtype[Any]) -> int:
+    return dtype.itemsize // (4 if dtype.kind == "U" else 1)
