@@ -32,6 +32,14 @@ def require_ragged(name: str, x: object) -> Ragged:
     return x
 
 
+def missing_features(x: Ragged) -> str:
+    """Advice to end an error with, if `x` may have been made from lists of feature vectors."""
+    levels = len(x.lod.levels)
+    if levels == 1 or x.values.ndim > 1:
+        return ""
+    return f"; if the innermost lists are features, pass levels={levels - 1} to Ragged.from_list"
+
+
 def as_rows(name: str, value: Any) -> Array:
     """Convert `value` to an array of at least one dimension, to be stored or copied. An object array stays one."""
     array = as_stored(name, value)

@@ -11,7 +11,7 @@ from cuseq._device import Gpu, device_of
 from cuseq._device.dtypes import accumulator, is_float
 from cuseq._device.untyped import is_untyped
 from cuseq._interop import times
-from cuseq._ragged.arguments import is_ragged
+from cuseq._ragged.arguments import is_ragged, missing_features
 from cuseq._ragged.broadcasting import elementwise, on_device_of
 
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ def matmul(x: Any, w: Any) -> Any:
     values = x.values
     w = on_device_of("w", w, "x", x)
     if values.ndim < 2 or w.ndim not in (1, 2) or values.shape[-1] != len(w):
-        raise ValueError(f"x @ w cannot multiply rows of shape {values.shape[1:]} by w of shape {w.shape}")
+        raise ValueError(
+            f"x @ w cannot multiply rows of shape {values.shape[1:]} by w of shape {w.shape}{missing_features(x)}"
+        )
     dtype = np.result_type(values.dtype, w.dtype)
     with device_of(values) as device:
         left = values.reshape(math.prod(values.shape[:-1]), len(w))

@@ -176,8 +176,7 @@ class Ragged:
                 object array of arrays counts as a list of them.
             dtype: The dtype of the values. By default it is inferred, as in NumPy.
             levels: The number of levels of offsets. Any deeper axes are feature axes. By default, each array or
-                tensor is one sequence, and so is each list in a list of lists of numbers. With deeper nesting, the
-                innermost lists are features if they all have the same length.
+                tensor is one sequence, and each depth of lists is a level, so lists of feature vectors need `levels=1`.
 
         Examples:
             >>> cuseq.Ragged.from_list([[1, 2, 3], [4]]).lengths
@@ -185,7 +184,7 @@ class Ragged:
             >>> pairs = [[[1, 2], [3, 4]], [[5, 6]]]
             >>> cuseq.Ragged.from_list(pairs, levels=1).values.shape
             (3, 2)
-            >>> cuseq.Ragged.from_list(pairs, levels=2).values.shape
+            >>> cuseq.Ragged.from_list(pairs).values.shape
             (6,)
         """
         return cls(*python_lists.from_list(sequences, dtype, levels))

@@ -13,6 +13,7 @@ from cuseq._layout.integers import Integers, first, offsets_of, ranges, whole_nu
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import rows, segment
 from cuseq._ragged import Ragged, require_ragged
+from cuseq._ragged.arguments import missing_features
 from cuseq._ragged.broadcasting import on_device_of
 from cuseq._ragged.joining import concatenate
 from cuseq.paddle._arguments import per_sequence, width_of
@@ -35,6 +36,8 @@ def create_lod_tensor(data: Any, recursive_seq_lens: Sequence[Any]) -> Ragged:
     if not isinstance(data, list):
         return Ragged(data.values if isinstance(data, Ragged) else data, lod)
     listed = Ragged.from_list(data)
+    if len(listed.lod.levels) > len(lod.levels):  # the deeper lists are features
+        listed = Ragged.from_list(data, levels=len(lod.levels))
     check_same_offsets("data", LoD(listed.offsets), "recursive_seq_lens", LoD(lod.offsets))
     return Ragged(typed_like(listed.values, listed.values[..., None]), lod)
 
@@ -243,7 +246,9 @@ def sequence_reshape(input: Ragged, new_dim: int) -> Ragged:
     values = require_ragged("input", input).values
     new_dim = whole_number("new_dim", new_dim, least=1)
     if values.ndim != 2:
-        raise ValueError(f"the values of input must have shape (rows, features), not {values.shape}")
+        raise ValueError(
+            f"the values of input must have shape (rows, features), not {values.shape}{missing_features(input)}"
+        )
     lengths, left_over = np.divmod(input.lengths * values.shape[1], new_dim)
     if left_over.any():
         at = first(left_over != 0)

@@ -15,6 +15,7 @@ from cuseq._ops import rows, segment
 from cuseq._ops.segment.dtypes import types_of
 from cuseq._ops.segment.reference import as_column
 from cuseq._ragged import Ragged, require_ragged
+from cuseq._ragged.arguments import missing_features
 from cuseq._ragged.axes import one_level_less
 from cuseq._ragged.time_arithmetic import call_on_times
 from cuseq.paddle._arguments import third_may_be_is_test
@@ -157,7 +158,8 @@ def sequence_conv(
     bias = None if bias is None else as_array("bias", bias)
     device = common_device(input=values, filter=filter, bias=bias)
     if values.ndim != 2 or filter.ndim != 2:
-        raise ValueError(f"the values of input and filter must be matrices, not {values.shape} and {filter.shape}")
+        shapes = f"{values.shape} and {filter.shape}"
+        raise ValueError(f"the values of input and filter must be matrices, not {shapes}{missing_features(input)}")
     features = values.shape[1]
     size = len(filter) // max(features, 1) if filter_size is None else whole_number("filter_size", filter_size, 1)
     if not size or size * features != len(filter):

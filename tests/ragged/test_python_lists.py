@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+import cuseq
 from cuseq import Ragged
 from tests.ragged.lists import batches, listed, numbered, strided
 
@@ -32,6 +33,37 @@ def test_levels_bring_any_batch_back_from_its_lists(x):
         back = Ragged.from_list(lists, levels=len(x.lod.levels))
         assert back.lod == x.lod
         assert back.tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("form", [list, tuple])
+@pytest.mark.parametrize("last", [[5, 6], [5, 6, 7], []])
+def test_lists_are_levels_whatever_their_lengths(form, last):
+    x = Ragged.from_list([[form([1, 2]), form([3, 4])], [form(last)]])
+    assert (x.lod, x.values.ndim) == (cuseq.LoD.from_lengths([2, 1], [2, 2, len(last)]), 1)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: cuseq.viterbi(x, np.zeros((2, 2)))[1],
+        lambda x: cuseq.gru(x, np.zeros((3, 2)), np.zeros((3, 1)))[0],
+        lambda x: cuseq.ctc_align(x, [[1], [1]])[1],
+        lambda x: x @ np.ones(2),
+        lambda x: cuseq.paddle.sequence_conv(x, np.ones((2, 1))),
+        lambda x: cuseq.paddle.sequence_reshape(x, 2),
+    ],
+)
+def test_a_model_that_gets_no_features_names_levels(model):
+    lists = [[[1.0, 2.0], [3.0, 4.0]], [[5.0, 6.0]]]
+    with pytest.raises(ValueError, match=r"pass levels=1 to Ragged\.from_list"):
+        model(Ragged.from_list(lists))
+    assert model(Ragged.from_list(lists, levels=1)).lengths.tolist() == [2, 1]
+
+
+def test_paddles_lengths_say_how_many_levels_there_are():
+    lists = [[[1, 2], [3, 4]], [[5, 6]]]
+    assert cuseq.paddle.create_lod_tensor(lists, [[2, 1]]).values.shape == (3, 2, 1)
+    assert cuseq.paddle.create_lod_tensor(lists, [[2, 1], [2, 2, 2]]).values.shape == (6, 1)
 
 
 @pytest.mark.parametrize("form", [list, np.array])

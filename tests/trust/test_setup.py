@@ -17,7 +17,7 @@ def test_numpy_and_fastrlock_are_enough():
     script = (
         "import sys; before = set(sys.modules)\n"
         "import cuseq; cuseq.paddle, cuseq.bert\n"
-        "cuseq.viterbi(cuseq.Ragged.from_list([[[1.0]]]), [[0.0]])\n"
+        "cuseq.viterbi(cuseq.Ragged.from_list([[[1.0]]], levels=1), [[0.0]])\n"
         "print(*sorted({name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))"
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()

@@ -61,14 +61,12 @@ def _nested(sequences: list[Any], lod: LoD) -> list[Any]:
 
 
 def _inferred_depths(outermost: list[Any], keeps_objects: bool) -> list[list[Any]]:
-    """The sequences of each level. Arrays, and innermost lists that all have the same length, add no level."""
+    """The sequences of each level. Every depth of lists is a level, whatever their lengths. Arrays add none."""
     depths = [outermost]
     while _holds_sequences(depths[-1]):
         if len(depths) == _MAX_LEVELS:
             raise _too_deep()
         depths.append(_as_lists_or_arrays(list(itertools.chain.from_iterable(depths[-1])), keeps_objects))
-    while len(depths) > 1 and _are_features(depths[-1]):
-        depths.pop()
     return depths
 
 
@@ -132,10 +130,6 @@ def _holds_sequences(entries: list[Any]) -> bool:
     if not _all_lists(entries) and not all(isinstance(e, LISTS) or getattr(e, "shape", ()) == (0,) for e in entries):
         return False
     return _is_sequence(next(itertools.chain.from_iterable(entries), None))
-
-
-def _are_features(entries: list[Any]) -> bool:
-    return isinstance(entries[0], LISTS) and len(set(map(operator.length_hint, entries))) == 1
 
 
 def _as_lists_or_arrays(entries: list[Any], keeps_objects: bool) -> list[Any]:
