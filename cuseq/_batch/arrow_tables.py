@@ -1,4 +1,4 @@
-"""Converting a batch to and from an Arrow table that has one list column per field."""
+"""Converting a batch to and from an Arrow table that has one row for each outermost sequence."""
 
 from __future__ import annotations
 
@@ -6,58 +6,58 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from cuseq._batch.arrow_columns import unnested, values_under
-from cuseq._batch.columns import as_arrow, columns_of, readable_table
+from cuseq._batch.depths import Depths, depth_of, levels_above
 from cuseq._batch.fields import Field
 from cuseq._device import sparse
 from cuseq._device.optional import require
+from cuseq._interop.arrow_reader import read_arrow
+from cuseq._interop.arrow_writer import innermost_type
+from cuseq._interop.columns import as_arrow, is_a
+from cuseq._interop.nesting import Nulls
+from cuseq._interop.tables import columns_of, readable_table
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ragged.conversions.arrow_lists import needs_large, to_arrow
-from cuseq._ragged.conversions.nesting import count_levels
 
 _LABELS = b"cuseq"  # the key in the schema's metadata
 _NO_LABELS = {"data_id": 0, "frame_shape": None}
 _OBJECTS = {b"cuseq": b"objects"}  # the metadata of a column whose nulls only an object array can hold
 
 
-def to_table(fields: Mapping[str, Field], lod: LoD | None, **labels: Any) -> Any:
+def to_table(fields: Mapping[str, Field], lod: LoD | None, depths: Depths, **labels: Any) -> Any:
     if not fields and lod is not None:
         raise ValueError("the batch has no fields, and a table with no columns cannot hold its offsets")
     pa = require("pyarrow")
-    columns = {name: _to_column(f"field {name!r}", field, lod) for name, field in fields.items()}
+    columns = {name: _to_column(f"field {name!r}", fields[name], levels_above(lod, depths[name])) for name in fields}
     schema = [pa.field(name, column.type, metadata=_mark(fields[name], column)) for name, column in columns.items()]
     metadata = None if labels == _NO_LABELS else {_LABELS: json.dumps(labels)}
     return pa.table(columns, pa.schema(schema, metadata))
 
 
-def from_table(table: Any) -> tuple[dict[str, Field], LoD | None, dict[str, Any]]:
-    """The fields, their offsets, and the batch's `data_id` and `frame_shape`."""
+def from_table(table: Any, nulls: Nulls) -> tuple[dict[str, Field], LoD | None, Depths, dict[str, Any]]:
+    """The fields, their offsets and depths, and the batch's `data_id` and `frame_shape`."""
     table = readable_table(table)
     fields, lods = {}, {}
     for name, column in columns_of(table).items():
         label = f"column {name!r}"
-        depths, leaves = unnested(label, as_arrow(label, column))
-        levels = count_levels(depths)
-        fields[name] = values_under(label, depths, leaves, levels, as_objects=_is_marked(table, name))
-        lods[label] = LoD.from_lengths(*(depth.lengths for depth in depths[:levels])) if levels else None
-    return fields, _shared_offsets(lods), _labels_of(table)
+        nested = read_arrow(label, as_arrow(label, column), as_objects=_is_marked(table, name))
+        fields[name], lengths = nested.split(nested.levels, nulls)
+        lods[name] = LoD.from_lengths(*lengths) if lengths else None
+    return fields, _shared_offsets(lods), {name: depth_of(lod) for name, lod in lods.items()}, _labels_of(table)
 
 
 def _mark(field: Field, column: Any) -> dict[bytes, bytes] | None:
     """Mark integers or booleans that were objects. Do so even if none is None, so that all shards have one schema."""
     types = require("pyarrow").types
-    kind = column.type
-    while hasattr(kind, "value_field"):
-        kind = kind.value_type
+    kind = innermost_type(column.type)
     return _OBJECTS if field.dtype == object and (types.is_integer(kind) or types.is_boolean(kind)) else None
 
 
 def _is_marked(table: Any, name: str) -> bool:
-    return isinstance(table, require("pyarrow").Table) and table.field(name).metadata == _OBJECTS
+    return is_a(table, "pyarrow", "Table", "RecordBatch") and table.field(name).metadata == _OBJECTS
 
 
 def _labels_of(table: Any) -> dict[str, Any]:
-    metadata = table.schema.metadata if isinstance(table, require("pyarrow").Table) else None
+    metadata = table.schema.metadata if is_a(table, "pyarrow", "Table", "RecordBatch") else None
     stored = json.loads((metadata or {}).get(_LABELS, "{}"))
     return {name: stored.get(name, default) for name, default in _NO_LABELS.items()}
 
@@ -86,14 +86,10 @@ def _check_single_values(label: str, field: Field, kind: Any, levels: int) -> No
 
 
 def _shared_offsets(lods: Mapping[str, LoD | None]) -> LoD | None:
-    owner, shared = next(((label, lod) for label, lod in lods.items() if lod is not None), ("", None))
-    if shared is None:
-        return None
-    for label, lod in lods.items():
-        if lod is None:
-            raise ValueError(
-                f"{label} has one entry for each sequence, but {owner} has a list of rows; "
-                "select the list columns first"
-            )
-        check_same_offsets(label, lod, owner, shared)
+    """The offsets of the deepest column. Those of every other must be its outermost levels."""
+    owner = max(lods, key=lambda name: depth_of(lods[name]), default="")
+    shared = lods.get(owner)
+    for name, lod in lods.items():
+        if lod is not None and (expected := levels_above(shared, len(lod.levels))) is not None:
+            check_same_offsets(f"column {name!r}", lod, f"column {owner!r}", expected)
     return shared

@@ -12,14 +12,16 @@ import numpy as np
 
 from cuseq._batch.arguments import check_name, checked_frame, shared_rows, unwrapped
 from cuseq._batch.arrow_tables import from_table, to_table
-from cuseq._batch.columns import columns_of, readable_table
 from cuseq._batch.copying import Buffers, buffers_of, copy_fields
+from cuseq._batch.depths import Depths, depth_of, for_each_row, wrapped
 from cuseq._batch.fields import Field, joined, rows_of_each, shared_device
 from cuseq._batch.grouping import grouped
 from cuseq._batch.indexing import located
-from cuseq._batch.sparse_ragged import SparseRagged, ragged_of
+from cuseq._batch.sparse_ragged import SparseRagged
 from cuseq._device import CPU, device_named
 from cuseq._interop.foreign import for_pickle
+from cuseq._interop.nesting import Nulls
+from cuseq._interop.tables import columns_of, readable_table
 from cuseq._layout.integers import Integers, first, integers, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of
 from cuseq._layout.selection import join_sequences
@@ -33,22 +35,27 @@ class _NoLengthsError(ValueError, AttributeError):
 
 
 class Batch:
-    """Named fields that have the same number of rows and share one set of offsets, or have none.
+    """Named fields that share one set of offsets, or have none. A field has an entry for each row, or each sequence.
 
-    `batch[name]` returns a field as a `Ragged`, or as a plain array if there are no offsets. Any other index selects
-    the same rows of every field and returns a `Batch`. As with a data frame, iteration and `in` go over the field
-    names, but `len` counts the outermost sequences, or the rows if there are no offsets.
+    `batch[name]` returns a field of rows as a `Ragged`. It returns a plain array if the field has one entry for each
+    outermost sequence, or if there are no offsets. Any other index selects from every field and returns a `Batch`. As
+    with a data frame, iteration and `in` go over the field names, but `len` counts the outermost sequences, or the rows
+    if there are no offsets.
 
     Args:
         fields: A mapping from names to fields. A field is a NumPy or CuPy array, a list, a SciPy or cupyx CSR matrix,
             or a `Ragged`, whose offsets the batch then uses. Arrays are not copied. Strings, objects and dates stay
-            on the host, and all the other fields must be on the same device.
+            on the host, and all the other fields must be on the same device. A column of pandas, polars or Arrow
+            keeps its time zone.
         lod: The offsets, in any form that `Ragged` accepts, or `None`.
+        per_sequence: The names of the fields that have one entry for each sequence, such as a label. An array has one
+            for each outermost sequence, and a `Ragged` of the outer levels has one for each inner sequence. By default
+            there are none, or those of `fields` if it is a `Batch`.
         data_id: An integer that identifies the data source that the batch came from. See `group_by_data_id`.
         frame_shape: The (height, width) of the image in each row, if the rows hold images.
 
     Raises:
-        ValueError: If the fields differ in their numbers of rows, their offsets or their devices.
+        ValueError: If the fields differ in their numbers of rows, their offsets, their devices or their pandas indexes.
 
     Examples:
         >>> batch = cuseq.Batch({"ids": [7, 8, 9], "word": ["Rain", "fell", "Alas"]}, [0, 2, 3])
@@ -58,20 +65,28 @@ class Batch:
         [['Rain', 'fell'], ['Alas']]
         >>> batch[batch["ids"] > 7]["word"].tolist()
         [['fell'], ['Alas']]
+        >>> labelled = cuseq.Batch({**batch, "label": [1, 0]}, per_sequence=["label"])
+        >>> labelled[::-1]["label"]
+        array([0, 1])
     """
 
-    __slots__ = ("_buffers", "_data_id", "_fields", "_frame_shape", "_lod", "_rows")
+    __slots__ = ("_buffers", "_data_id", "_depths", "_fields", "_frame_shape", "_lod", "_rows")
 
     def __init__(
         self,
         fields: Mapping[str, Any],
         lod: Any = None,
         *,
+        per_sequence: Iterable[str] | None = None,
         data_id: int = 0,
         frame_shape: tuple[int, int] | None = None,
     ) -> None:
-        self._fields, self._lod = unwrapped(fields, None if lod is None else as_lod(lod))
-        self._rows = shared_rows(self._fields, self._lod)
+        if per_sequence is None:
+            per_sequence = fields.per_sequence if isinstance(fields, Batch) else ()
+        if lod is None and isinstance(fields, Batch):
+            lod = fields.lod
+        self._fields, self._lod, self._depths = unwrapped(fields, None if lod is None else as_lod(lod), per_sequence)
+        self._rows = shared_rows(self._fields, self._lod, self._depths)
         shared_device({f"field {name!r}": field for name, field in self._fields.items()})
         self._data_id = whole_number("data_id", data_id, least=_NEVER_GROUPED)
         self._frame_shape = None if frame_shape is None else checked_frame(frame_shape)
@@ -81,18 +96,19 @@ class Batch:
     def group_by(cls, table: Any, key: str, *, order_by: str | None = None) -> Batch:
         """Group the rows of a table into one sequence for each distinct key, in the sorted order of the keys.
 
-        Every column is copied into a field, on the column's own device. Timestamps with a time zone are read as UTC,
-        with a warning. The `key` and `order_by` columns each cost one synchronisation if they are on a GPU.
+        Every column is copied into a field, on the column's own device. Timestamps keep their time zone. The `key`
+        and `order_by` columns each cost one synchronisation if they are on a GPU.
 
         Args:
             table: A mapping from names to columns, a `Batch`, or a table that implements Arrow's stream interface, as
-                those of pandas, polars and pyarrow do.
+                those of pandas, polars and pyarrow do. A batch's per-sequence fields are repeated for each row.
             key: The name of the column to group by.
             order_by: The name of a column by which to sort the rows of each sequence, stably and with missing values
                 last. By default the rows keep their order in the table.
 
         Raises:
-            ValueError: If a key is null or NaN, or if a column of integers or booleans has a null.
+            ValueError: If a key is null or NaN, if a column of integers or booleans has a null, or if a mapping holds
+                pandas columns whose indexes differ.
 
         Examples:
             >>> log = {"user": ["bo", "al", "bo"], "time": [30, 20, 10], "page": ["cart", "help", "home"]}
@@ -101,39 +117,42 @@ class Batch:
             (['al', 'bo'], [['help'], ['home', 'cart']])
         """
         if isinstance(table, Batch):
-            return table._with(*grouped(table._fields, key, order_by))
+            return table._with(*grouped(table._rows_of_fields(), key, order_by))
         return cls(*grouped(columns_of(readable_table(table)), key, order_by))
 
     @classmethod
-    def from_arrow(cls, table: Any) -> Batch:
-        """Make a batch from a table that has one list column per field. This is the inverse of `to_arrow`.
+    def from_arrow(cls, table: Any, *, nulls: Nulls = "raise") -> Batch:
+        """Make a batch from a table that has one row for each sequence. This is the inverse of `to_arrow`.
 
-        Nested lists become levels, and the innermost fixed-size lists become feature axes. A table that has no
+        Nested lists become levels, and the innermost fixed-size lists become feature axes. A column with fewer levels
+        than the others, such as a label beside a list of tokens, becomes a per-sequence field. A table that has no
         variable-length lists gives a batch without offsets. Numbers in a single chunk are not copied, and are
-        read-only. Nulls and time zones are treated as in `group_by`.
+        read-only. Null values and time zones are treated as in `group_by`.
 
         Args:
             table: A mapping from names to columns, or a table that implements Arrow's stream interface.
+            nulls: What to do with a null sequence: `"raise"` an error, or read it as `"empty"`.
 
         Raises:
-            ValueError: If the lengths of the lists differ between columns, or if only some columns hold lists.
+            ValueError: If the lengths of the lists differ between columns, if an integer or a boolean is null, or if a
+                sequence is null and `nulls` is `"raise"`.
 
         Examples:
             >>> import pyarrow as pa
-            >>> batch = cuseq.Batch.from_arrow(pa.table({"ids": [[7, 8], [9]], "tag": [[0, 1], [0]]}))
-            >>> batch.lengths, batch["tag"].values
-            (array([2, 1]), array([0, 1, 0]))
+            >>> batch = cuseq.Batch.from_arrow(pa.table({"ids": [[7, 8], [9]], "label": [1, 0]}))
+            >>> batch["ids"].tolist(), batch["label"]
+            ([[7, 8], [9]], array([1, 0]))
         """
-        fields, lod, labels = from_table(table)
-        return cls(fields, lod, **labels)
+        fields, lod, depths, labels = from_table(table, nulls)
+        return cls._of_depths(fields, lod, depths, **labels)
 
     @classmethod
     def concat(cls, batches: Iterable[Batch]) -> Batch:
         """Join batches end to end. To leave a field out, `select` the others first.
 
         Raises:
-            ValueError: If the batches differ in their fields' names, dtypes or row shapes, or in their number of
-                levels, device, `data_id` or `frame_shape`.
+            ValueError: If the batches differ in their fields' names, dtypes, time zones or row shapes, or in their
+                number of levels, `per_sequence`, device, `data_id` or `frame_shape`.
 
         Examples:
             >>> first = cuseq.Batch({"ids": [1, 2, 3]}, [0, 2, 3])
@@ -147,7 +166,14 @@ class Batch:
             at = first(np.array([batch._lod is None for batch in batches]))
             raise ValueError(f"batch {at} has no offsets, but others do")
         lod = join_sequences(lods) if lods else None
-        return batches[0]._with(_joined_fields(batches), lod)
+        for index, batch in enumerate(batches):
+            for name, depth in batches[0]._depths.items():
+                if batch._depths[name] != depth:
+                    raise ValueError(
+                        f"field {name!r} has {batch._depths[name]} level(s) of offsets in batch {index}, "
+                        f"but {depth} in batch 0; per_sequence must be the same in all"
+                    )
+        return batches[0]._with(_joined_fields([batch._fields for batch in batches]), lod, batches[0]._depths)
 
     @classmethod
     def from_steps(cls, batches: Iterable[Batch], select_rows: Any, lod: Any) -> Batch:
@@ -158,6 +184,7 @@ class Batch:
 
         Args:
             batches: The batch of each time step. They must match as for `concat`, but their offsets are ignored.
+                Their per-sequence fields are repeated for each row.
             select_rows: For each row of the result, the index of a row in the batch of its time step.
             lod: The offsets of the result.
 
@@ -186,7 +213,8 @@ class Batch:
                 f"select_rows[{at}] is {select_rows[at]}, but batch {steps[at]} has {sizes[steps[at]]} rows"
             )
         index = offsets_of(sizes)[steps] + select_rows
-        return batches[0]._with(rows_of_each(_joined_fields(batches), index), lod)
+        fields = _joined_fields([batch._rows_of_fields() for batch in batches])
+        return batches[0]._with(rows_of_each(fields, index), lod)
 
     @staticmethod
     def group_by_data_id(batches: Iterable[Batch]) -> list[list[Batch]]:
@@ -230,6 +258,17 @@ class Batch:
         if self._lod is None:
             raise _NoLengthsError("the batch has no offsets, and so no lengths; Batch.group_by makes sequences")
         return self._lod.lengths
+
+    @property
+    def per_sequence(self) -> tuple[str, ...]:
+        """The names of the fields that have one entry for each sequence, and not for each row.
+
+        Examples:
+            >>> batch = cuseq.Batch({"ids": [7, 8, 9], "label": [1, 0]}, [0, 2, 3], per_sequence=["label"])
+            >>> cuseq.Batch({**batch, "is_even": batch["ids"] % 2 == 0}, per_sequence=batch.per_sequence).per_sequence
+            ('label',)
+        """
+        return tuple(name for name, depth in self._depths.items() if depth < depth_of(self._lod))
 
     @property
     def data_id(self) -> int:
@@ -282,7 +321,7 @@ class Batch:
             >>> list(batch.select("word", "ids"))
             ['word', 'ids']
         """
-        return self._with({name: self._field(name) for name in names}, self._lod)
+        return self._with({name: self._field(name) for name in names}, self._lod, self._depths)
 
     def to_device(self, device: str, *, stream: Any = None, out: Batch | None = None) -> Batch:
         """Return the batch on another device. Strings, objects and dates stay on the host.
@@ -307,7 +346,7 @@ class Batch:
         """
         target = device_named(device)
         if out is None:
-            return self._with(copy_fields(self._fields, target, stream, None), self._lod)
+            return self._with(copy_fields(self._fields, target, stream, None), self._lod, self._depths)
         if not isinstance(out, Batch):
             raise TypeError(f"out must be a Batch, not {type(out).__name__}")
         if shared_device(out._fields) not in (None, target):
@@ -316,15 +355,17 @@ class Batch:
             out._buffers = buffers_of(out._fields)
         out._fields = copy_fields(self._fields, target, stream, out._buffers)
         out._lod = self._lod
+        out._depths = self._depths
         out._rows = self._rows
         out._data_id = self._data_id
         out._frame_shape = self._frame_shape
         return out
 
     def to_arrow(self) -> Any:
-        """Convert to an Arrow table that has one row per sequence and one list column per field.
+        """Convert to an Arrow table that has one row per sequence and one column per field.
 
-        A batch without offsets gives plain columns. The lists are `large_list` if the offsets do not fit in int32.
+        A field of rows gives a column of lists, which are `large_list` if the offsets do not fit in int32. A field with
+        one entry for each outermost sequence gives a plain column, as does every field of a batch without offsets.
         `data_id` and `frame_shape` are stored in the schema's metadata. Contiguous numbers on the host are not copied.
         Fields on a GPU are downloaded, which synchronises.
 
@@ -336,7 +377,7 @@ class Batch:
             >>> batch.to_arrow().to_pydict()
             {'ids': [[7, 8], [9]], 'word': [['Rain', 'fell'], ['Alas']]}
         """
-        return to_table(self._fields, self._lod, data_id=self._data_id, frame_shape=self._frame_shape)
+        return to_table(self._fields, self._lod, self._depths, data_id=self._data_id, frame_shape=self._frame_shape)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         """Export `to_arrow()` through Arrow's stream interface, which `pa.table` and `pl.DataFrame` read."""
@@ -345,17 +386,23 @@ class Batch:
     def __getitem__(self, key: Any) -> Any:
         """Return the field of a given name, or a batch of the rows that any other index selects.
 
-        A field is a `Ragged`, or a plain array if there are no offsets. Rows are indexed as in a `Ragged`, but without
-        feature axes: `batch[a:b]`, `batch[:, -3:]`, or a `Ragged` of booleans or of positions. An integer as the first
-        index keeps its axis, so `batch[i]` is a batch of one sequence.
+        A field is a `Ragged`, or a plain array if no offsets are above it. Rows are indexed as in a `Ragged`, but
+        without feature axes: `batch[a:b]`, `batch[:, -3:]`, or a `Ragged` of booleans or of positions. An integer as
+        the first index keeps its axis, so `batch[i]` is a batch of one sequence. The entry of a per-sequence field
+        stays with its sequence.
 
         A contiguous range of sequences gives views, and other selections are copied. The offsets of the result start
         at 0. An index on a GPU costs one synchronisation, and a sparse field on a GPU synchronises too.
         """
         if isinstance(key, str):
-            return self._field(key) if self._lod is None else ragged_of(self._field(key), self._lod)
-        index, lod = located(self._fields, self._lod, len(self), key)
-        return self._with(rows_of_each(self._fields, index), lod)
+            return wrapped(self._field(key), self._lod, self._depths[key])
+        deepest = depth_of(self._lod)
+        found = located(self._fields, self._lod, len(self), key, {deepest, *self._depths.values()})
+        fields = dict(self._fields)
+        for depth, (index, _) in found.items():
+            fields |= rows_of_each({name: fields[name] for name in fields if self._depths[name] == depth}, index)
+        depths = {name: depth_of(found[depth].lod) for name, depth in self._depths.items()}
+        return self._with(fields, found[deepest].lod, depths)
 
     def __len__(self) -> int:
         return self._rows if self._lod is None else len(self._lod)
@@ -379,17 +426,19 @@ class Batch:
 
     def __copy__(self) -> Batch:
         """Share the arrays. The default would use `__reduce__`, which may copy them."""
-        return self._with(self._fields, self._lod)
+        return self._with(self._fields, self._lod, self._depths)
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = {name: for_pickle(field) for name, field in self._fields.items()}
-        return functools.partial(Batch, data_id=self._data_id, frame_shape=self._frame_shape), (fields, self._lod)
+        fields |= {name: self[name] for name in self.per_sequence if self._depths[name]}
+        constructor = functools.partial(Batch, data_id=self._data_id, frame_shape=self._frame_shape)
+        return functools.partial(constructor, per_sequence=self.per_sequence), (fields, self._lod)
 
     def __repr__(self) -> str:
-        return batch_text(self, self._fields)
+        return batch_text(self, self._fields, self._depths)
 
     def _repr_html_(self) -> str:
-        return batch_html(self, self._fields)
+        return batch_html(self, self._fields, self._depths)
 
     def _field(self, name: str) -> Field:
         check_name(name)
@@ -397,8 +446,18 @@ class Batch:
             raise KeyError(f"there is no field {name!r}; the batch has {list(self._fields)}")
         return self._fields[name]
 
-    def _with(self, fields: Mapping[str, Field], lod: LoD | None) -> Batch:
-        return Batch(fields, lod, data_id=self._data_id, frame_shape=self._frame_shape)
+    def _rows_of_fields(self) -> dict[str, Field]:
+        return {name: for_each_row(field, self._lod, self._depths[name]) for name, field in self._fields.items()}
+
+    def _with(self, fields: Mapping[str, Field], lod: LoD | None, depths: Depths | None = None) -> Batch:
+        """A batch with this one's metadata. Without `depths`, every field has an entry for each row."""
+        return Batch._of_depths(fields, lod, depths or {}, data_id=self._data_id, frame_shape=self._frame_shape)
+
+    @classmethod
+    def _of_depths(cls, fields: Mapping[str, Field], lod: LoD | None, depths: Depths, **labels: Any) -> Batch:
+        outer = [name for name, depth in depths.items() if depth < depth_of(lod) and name in fields]
+        given = {**fields, **{name: wrapped(fields[name], lod, depths[name]) for name in outer}}
+        return cls(given, lod, per_sequence=outer, **labels)
 
 
 # Pickles name the public class, so that they still load if this file moves.
@@ -434,5 +493,5 @@ def _alike(batches: Iterable[Batch]) -> list[Batch]:
     return listed
 
 
-def _joined_fields(batches: list[Batch]) -> dict[str, Field]:
-    return {name: joined(name, [batch._fields[name] for batch in batches]) for name in batches[0]}
+def _joined_fields(each: list[dict[str, Field]]) -> dict[str, Field]:
+    return {name: joined(name, [fields[name] for fields in each]) for name in each[0]}

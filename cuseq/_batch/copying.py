@@ -4,11 +4,10 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from cuseq._batch.fields import Field, arrays_of
+from cuseq._batch.fields import Field, arrays_of, like
 from cuseq._device import CPU, Array, Device, device_of, sparse
 from cuseq._device.find import byte_range
 from cuseq._device.transfer import stays_on_host, transfer
-from cuseq._device.untyped import typed_like
 
 _Key: TypeAlias = tuple[str, int]  # a field's name, and a position among its arrays, of which a sparse field has three
 Buffers: TypeAlias = dict[_Key, Array]  # flat arrays
@@ -35,14 +34,14 @@ def copy_fields(fields: Mapping[str, Field], target: Device, stream: Any, buffer
     def copy(key: _Key, array: Array) -> Array:
         device = _destination(array, target)
         if buffers is None:
-            return typed_like(array, transfer(array, device, stream))
+            return like(array, transfer(array, device, stream))
         if key in reusable:
             copied = transfer(array, device, stream, buffers[key][: array.size].reshape(array.shape))
         else:
             with device:
                 copied = array.copy(order="C") if device_of(array) is device else transfer(array, device, stream)
             buffers[key] = copied.reshape(-1)
-        return typed_like(array, copied)
+        return like(array, copied)
 
     copies = dict(fields)
     # Strings go last, so that a bad stream raises before they are written.

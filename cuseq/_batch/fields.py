@@ -8,6 +8,9 @@ import numpy as np
 from cuseq._device import CPU, Array, Device, common_device, device_of, sparse
 from cuseq._device.transfer import stays_on_host
 from cuseq._device.untyped import is_untyped, typed_like
+from cuseq._interop import strings
+from cuseq._interop.columns import column_values, is_column
+from cuseq._interop.zones import in_zone, zone_of
 from cuseq._layout.integers import Integers
 from cuseq._ops import rows
 from cuseq._ragged.arguments import as_rows
@@ -25,7 +28,12 @@ def as_field(name: str, value: Any) -> Field:
     if isinstance(value, list | tuple) and value and isinstance(value[0], str | bytes):
         # NumPy's own string type would pad each to the longest, and drop trailing NULs.
         return np.fromiter(value, object, len(value))
-    return as_rows(name, value)
+    return column_values(name, value, keeps_zone=True) if is_column(value) else as_rows(name, value)
+
+
+def like(source: Array, array: Array) -> Array:
+    """Give an array of rows from `source` what NumPy may not pass on: its time zone, or its lack of a dtype."""
+    return typed_like(source, in_zone(array, zone_of(source)))
 
 
 def arrays_of(field: Field) -> tuple[Array, ...]:
@@ -77,17 +85,18 @@ def joined(name: str, fields: Sequence[Field]) -> Field:
     if sparse.is_sparse(first):
         return sparse.stack(list(filled.values()))
     with device_of(first) as device:
-        return typed_like(first, device.xp.concatenate(list(filled.values())))
+        return like(first, device.xp.concatenate(strings.joinable(list(filled.values()))))
 
 
 def _kind(field: Field) -> tuple[Any, ...]:
     """What fields must have in common to be concatenated. The width of strings and the byte order may differ."""
     dtype = _STRING_KINDS.get(field.dtype.kind) or field.dtype.newbyteorder("=").str
-    return sparse.is_sparse(field), dtype, field.shape[1:], device_of(arrays_of(field)[0])
+    return sparse.is_sparse(field), dtype, zone_of(field), field.shape[1:], device_of(arrays_of(field)[0])
 
 
 def _described(field: Field) -> str:
-    is_sparse, _, shape, device = _kind(field)
+    is_sparse, _, zone, shape, device = _kind(field)
     prefix = "sparse " if is_sparse else ""
     suffix = "" if device is CPU else f" on {device.name}"
-    return f"{prefix}{field.dtype} rows of shape {shape}{suffix}"
+    dtype = f"{field.dtype} in {zone}" if zone else field.dtype
+    return f"{prefix}{dtype} rows of shape {shape}{suffix}"

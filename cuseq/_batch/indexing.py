@@ -1,10 +1,11 @@
-"""Finding the rows that an index selects from a `Batch`, once for all its fields."""
+"""Finding the entries that an index selects from a `Batch`, once for all the fields of each depth."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from cuseq._batch.depths import entries_at, levels_above
 from cuseq._batch.fields import Field, shared_device
 from cuseq._device import device_of, is_array
 from cuseq._layout.lod import LoD, check_same_offsets
@@ -13,12 +14,16 @@ from cuseq._ragged.axes import check_same_sequences, outer_levels
 from cuseq._ragged.locating import EVERYTHING, Found, Part, checked_part, checked_positions, locate, unpaired_arrays
 
 
-def located(fields: Mapping[str, Field], lod: LoD | None, count: int, key: Any) -> Found:
-    """The rows and offsets that `key` picks among `count` outermost sequences, or among rows if there is no `lod`."""
+def located(fields: Mapping[str, Field], lod: LoD | None, count: int, key: Any, depths: set[int]) -> dict[int, Found]:
+    """For each depth, the entries that `key` picks, and the offsets that remain above them.
+
+    `count` is the number of outermost sequences, or of rows if there is no `lod`.
+    """
     if isinstance(key, Ragged):
         if lod is None:
             raise IndexError("the index is a Ragged, but the batch has no offsets")
-        return _by_ragged(fields, lod, require_ragged("index", key))
+        key = _checked_ragged(fields, lod, require_ragged("index", key))
+        return {depth: _by_ragged(lod, key, depth) for depth in depths}
     _reject_data_frame_indices(lod, count, key)
     axes = 1 if lod is None else len(lod.levels) + 1
     outermost, *inner = _expanded(key if isinstance(key, tuple) else (key,), axes)
@@ -26,9 +31,12 @@ def located(fields: Mapping[str, Field], lod: LoD | None, count: int, key: Any) 
         outermost = checked_positions(outermost, count, "rows" if lod is None else "sequences")
     if isinstance(outermost, int):
         outermost = slice(outermost, outermost + 1)
-    if lod is None:  # the rows as one sequence
-        return Found(locate(LoD([0, count]), [0, outermost]).rows, None)
-    return locate(lod, [outermost, *inner])
+    return {
+        depth: locate(outer_levels(lod, depth), [outermost, *inner[:depth]])
+        if lod is not None and depth
+        else Found(locate(LoD([0, count]), [0, outermost]).rows, None)  # the entries as one sequence
+        for depth in depths
+    }
 
 
 def _reject_data_frame_indices(lod: LoD | None, count: int, key: Any) -> None:
@@ -57,18 +65,23 @@ def _expanded(parts: tuple[Any, ...], axes: int) -> list[Part]:
     return checked + [EVERYTHING] * (axes - len(checked))
 
 
-def _by_ragged(fields: Mapping[str, Field], lod: LoD, key: Ragged) -> Found:
-    """Apply `key` to a `Ragged` of row indices, to find which rows it selects."""
+def _checked_ragged(fields: Mapping[str, Field], lod: LoD, key: Ragged) -> Ragged:
     if key.values.ndim != 1:
         raise IndexError(f"the index must have one entry per row, but has rows of shape {key.values.shape[1:]}")
     if key.device != "cpu":
         shared_device({f"field {name!r}": field for name, field in fields.items()} | {"the index": key.values})
     if key.dtype == bool:
         check_same_offsets("the batch", outer_levels(lod, len(key.lod.levels)), "the mask", key.lod)
-    else:
-        check_same_sequences("the batch", lod, "the index", key.lod)
-        key = key.to_device("cpu")  # positions are checked on the host
+        return key
+    check_same_sequences("the batch", lod, "the index", key.lod)
+    return key.to_device("cpu")  # positions are checked on the host
+
+
+def _by_ragged(lod: LoD, key: Ragged, depth: int) -> Found:
+    """Apply `key` to a `Ragged` of the indices of the entries at this depth, to find which of them it selects."""
+    if depth < len(key.lod.levels):  # the key selects inside these entries, and so keeps them all
+        return Found(EVERYTHING, levels_above(lod, depth))
     with device_of(key.values) as device:
-        row_indices = Ragged(device.xp.arange(int(lod.offsets[-1])), lod)
-    picked = row_indices[key]
+        indices = Ragged(device.xp.arange(entries_at(lod, depth)), outer_levels(lod, depth))
+    picked = indices[key]
     return Found(picked.values, picked.lod)

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cuseq._batch.arrow_columns import coded_text
 from cuseq._device.optional import require
+from cuseq._interop.arrow_codes import coded
 
 Ordinals: TypeAlias = NDArray[np.uint64]
 
@@ -61,7 +61,8 @@ def _of_many_strings(objects: list[Any]) -> Ordinals | None:
         strings = pa.chunked_array([objects])
     except (ModuleNotFoundError, TypeError, ValueError):
         return None
-    return coded_text(strings, in_order=True).codes.view(np.uint64) if strings.type == pa.string() else None
+    text = coded(strings, even_if_distinct=True) if strings.type == pa.string() else None
+    return text.ranks() if text else None
 
 
 def _of_objects(label: str, objects: list[Any]) -> Ordinals:

@@ -1,4 +1,4 @@
-"""The one entry point for other libraries' values. What NumPy cannot represent raises or warns, and is never lost."""
+"""The one entry point for other libraries' values. What NumPy cannot represent raises, and is never lost."""
 
 import itertools
 import sys
@@ -8,19 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuseq._device import Array
-from cuseq._device.caller import warn_caller
 from cuseq._device.find import is_cupy
 from cuseq._device.tensors import from_bfloat16_tensor
 from cuseq._device.untyped import is_untyped, untyped
-from cuseq._interop.times import storable
+from cuseq._interop import strings, times
+from cuseq._interop.columns import column_values, holds_numpy, is_a, is_column
+from cuseq._interop.tables import is_table
 
 LISTS = (list, tuple, range)
 _MOST_AXES = 64  # NumPy's limit
 _TEXT = (str, bytes)
 _INTEGERS = (int, np.integer, np.bool_)
 _SINGLE_VALUES = (int, float, complex, np.generic, *_TEXT)
-_PANDAS = ("Series", "Index", "DataFrame")
-_ARROW = ("Array", "ChunkedArray", "Table", "RecordBatch", "Scalar")
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -39,7 +38,7 @@ def to_numpy(name: str, value: Any, *, as_values: bool, dtype: Any = None) -> ND
     """`value` as a NumPy array, on the same memory where it can be. `dtype` is for the entries of a list.
 
     `as_values` is true for data to compute on. Such data is never downloaded silently, so it raises if it is on a GPU,
-    and it warns if it requires a gradient. Lengths, masks and indices, for which it is false, are downloaded.
+    or if it requires a gradient. Lengths, masks and indices, for which it is false, are downloaded.
     """
     if isinstance(value, LISTS):
         return _from_lists(name, value, as_values, dtype)
@@ -56,10 +55,12 @@ def to_numpy(name: str, value: Any, *, as_values: bool, dtype: Any = None) -> ND
     if hasattr(value, "__cuda_array_interface__"):
         with value.device:  # for its current stream
             return _contiguous(value).get()
-    if is_a(value, "pyarrow", *_ARROW):
-        return _from_arrow(name, value)
-    if _is_pandas(value):
-        _check_pandas(name, value)
+    if is_column(value):
+        return column_values(name, value)
+    if is_table(value):
+        return _from_table(name, value)
+    if is_a(value, "pyarrow", "Scalar"):
+        return _from_arrow_scalar(name, value)
     check_dense(name, value)
     return _rectangular(name, value)
 
@@ -88,9 +89,6 @@ def unboxed(name: str, array: Any, *, as_values: bool) -> Any:
         numbers = _from_lists(name, [_converted(name, array, as_values, opens_objects=True)], as_values)[0, ...]
     except ValueError:  # objects of several shapes are still an array of objects
         return array
-    if numbers.dtype.kind == "f" and numbers.shape == array.shape:
-        rounded = (numbers.astype(object) != array) & ~np.isnan(numbers)  # a large integer among floats
-        return array if rounded.any() else numbers
     return array if numbers.dtype.kind in "OSU" else numbers
 
 
@@ -102,8 +100,8 @@ def for_pickle(array: Any) -> Any:
 
 
 def is_foreign_array(value: object) -> bool:
-    """Whether it is a tensor, or an array or a table of pandas or Arrow."""
-    return is_a(value, "torch", "Tensor") or _is_pandas(value) or is_a(value, "pyarrow", *_ARROW)
+    """Whether it is a tensor, or a value, a column or a table of pandas, polars or Arrow."""
+    return is_a(value, "torch", "Tensor") or is_column(value) or is_table(value) or is_a(value, "pyarrow", "Scalar")
 
 
 def check_dense(name: str, value: Any) -> None:
@@ -111,20 +109,11 @@ def check_dense(name: str, value: Any) -> None:
         raise TypeError(f"{name} is sparse, but must be dense; use .toarray(), or keep it as a field of a Batch")
 
 
-def warn_of_gradient(value: Any) -> None:
-    if is_a(value, "torch", "Tensor") and value.requires_grad and sys.modules["torch"].is_grad_enabled():
-        # No argument is named, so that Python shows one warning for a line with many tensors.
-        warn_caller(
-            "a tensor that requires grad leaves autograd here, so no gradient will flow back through this call; "
+def check_no_gradient(name: str, tensor: Any) -> None:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise RuntimeError(
+            f"{name} requires grad, but no gradient can flow back through this call; "
             "train with cuseq.torch, or else detach() the tensor or call this under torch.no_grad()"
-        )
-
-
-def warn_of_time_zone(arrow_type: Any) -> None:
-    if zone := getattr(arrow_type, "tz", None):
-        warn_caller(
-            f"NumPy has no time zones, so timestamps in {zone} are read as UTC and their zone is dropped; "
-            f"cast them to timestamp[{arrow_type.unit}] to accept that"
         )
 
 
@@ -132,16 +121,6 @@ def _contiguous(array: Any) -> Any:
     """Make a CuPy array contiguous. If CuPy does that itself during a download, it resets the current stream."""
     with array.device:
         return array.astype(array.dtype, order="C", copy=False)
-
-
-def is_a(value: object, module: str, *classes: str) -> bool:
-    # Nobody has such a value before its package is imported.
-    package = sys.modules.get(module)
-    return package is not None and any(isinstance(value, getattr(package, each, ())) for each in classes)
-
-
-def _is_pandas(value: object) -> bool:
-    return is_a(value, "pandas", *_PANDAS) or is_a(value, "pandas.api.extensions", "ExtensionArray")
 
 
 def _rectangular(name: str, value: Any, dtype: Any = None) -> NDArray[Any]:
@@ -154,18 +133,22 @@ def _rectangular(name: str, value: Any, dtype: Any = None) -> NDArray[Any]:
 
 def _from_lists(name: str, lists: Any, as_values: bool, dtype: Any = None) -> NDArray[Any]:
     entries, kinds = _innermost(name, lists)
-    if not all(issubclass(kind, _SINGLE_VALUES) for kind in kinds):
-        converted = _converted(name, lists, as_values, opens_objects=False)
-        return _rectangular(name, storable(converted, dtype), dtype)
-    array = _rectangular(name, lists, dtype)
+    are_single = all(issubclass(kind, _SINGLE_VALUES) for kind in kinds)
+    if not are_single:
+        lists = _converted(name, lists, as_values, opens_objects=False)
+    elif dtype is None and strings.needs_objects(entries, kinds):
+        dtype = object
+    array = _rectangular(name, times.cast(lists, dtype), dtype)
     if dtype is not None:
         return array
-    if not array.size:
+    if times.holds_times(array):
+        return times.cast(lists, array.dtype)  # NumPy has joined their units with no check
+    if not kinds:
         return untyped(array)
-    if array.dtype.kind == "f" and all(issubclass(kind, _INTEGERS) for kind in kinds):
+    is_integer = [issubclass(kind, _INTEGERS) for kind in kinds]
+    if array.dtype.kind == "f" and all(is_integer):
         return _exact_integers(name, entries).reshape(array.shape)
-    if array.dtype.kind in "SU" and array.reshape(-1).tolist() != list(entries):
-        # NumPy's own strings drop trailing NULs, and turn any number among them into text.
+    if are_single and any(is_integer) and _rounds(entries, array.reshape(-1)):
         return np.array(lists, object)
     return array
 
@@ -215,6 +198,14 @@ def _exact_integers(name: str, entries: Any) -> NDArray[Any]:
     return np.array(numbers, np.uint64 if high >= 2**63 else np.int64)
 
 
+def _rounds(given: Any, converted: NDArray[Any]) -> bool:
+    """Whether converting a flat list or array of numbers has rounded a large integer to a float."""
+    if converted.dtype.kind not in "fc":
+        return False
+    large = np.flatnonzero(abs(converted) >= np.float64(2**53)).tolist()
+    return any(isinstance(given[at], _INTEGERS) and int(given[at]) != int(converted[at].real) for at in large)
+
+
 def _from_tensor(name: str, tensor: Any, as_values: bool) -> NDArray[Any]:
     torch = sys.modules["torch"]
     if tensor.is_nested:
@@ -222,47 +213,31 @@ def _from_tensor(name: str, tensor: Any, as_values: bool) -> NDArray[Any]:
     if tensor.layout != torch.strided:
         raise TypeError(f"{name} has layout {tensor.layout}, but must be dense; use .to_dense()")
     if as_values:
-        warn_of_gradient(tensor)
+        check_no_gradient(name, tensor)
     return from_bfloat16_tensor(tensor) if tensor.dtype == torch.bfloat16 else tensor.numpy(force=True)
 
 
-def _from_arrow(name: str, value: Any) -> NDArray[Any]:
+def _from_arrow_scalar(name: str, scalar: Any) -> NDArray[Any]:
     pa = sys.modules["pyarrow"]
-    if isinstance(value, pa.ListScalar) and value.is_valid:
-        return _from_arrow(name, value.values)
-    if isinstance(value, pa.Scalar):
-        return _from_arrow(name, pa.repeat(value, 1)).reshape(())
-    for column in getattr(value, "columns", [value]):
-        for leaves in _arrow_leaves(column):
-            _check_arrow_nulls(name, leaves)
-            warn_of_time_zone(leaves.type)
-    return np.asarray(value)
+    if isinstance(scalar, pa.ListScalar) and scalar.is_valid:
+        return column_values(name, scalar.values)
+    return column_values(name, pa.repeat(scalar, 1))[0, ...]
 
 
-def _arrow_leaves(array: Any) -> list[Any]:
-    """For each chunk, the values inside all its lists, dictionaries and extension types."""
-    if hasattr(array, "chunks"):
-        return [leaves for chunk in array.chunks for leaves in _arrow_leaves(chunk)]
-    if hasattr(array, "storage"):
-        return _arrow_leaves(array.storage)
-    if hasattr(array, "dictionary_decode"):
-        return _arrow_leaves(array.dictionary_decode())
-    return _arrow_leaves(array.flatten()) if hasattr(array.type, "value_field") else [array]
-
-
-def _check_arrow_nulls(name: str, leaves: Any) -> None:
-    if leaves.null_count and sys.modules["pyarrow"].types.is_integer(leaves.type):
-        raise _null_integers(name)
-
-
-def _check_pandas(name: str, value: Any) -> None:
-    for column in [column for _, column in value.items()] if value.ndim == 2 else [value]:
-        if hasattr(column.dtype, "pyarrow_dtype"):
-            for leaves in _arrow_leaves(sys.modules["pyarrow"].array(column)):
-                _check_arrow_nulls(name, leaves)
-        elif getattr(column.dtype, "categories", column).dtype.kind in "iu" and column.isna().any():
-            raise _null_integers(name)
-
-
-def _null_integers(name: str) -> TypeError:
-    return TypeError(f"{name} has nulls among its integers, which would turn them into floats; fill or drop them first")
+def _from_table(name: str, table: Any) -> NDArray[Any]:
+    """The columns become the features of each row."""
+    if is_a(table, "pandas", "DataFrame"):
+        given = [column for _, column in table.items()]
+    else:
+        given = table.get_columns() if is_a(table, "polars", "DataFrame") else table.columns
+    columns = [column_values(f"column {number} of {name}", column) for number, column in enumerate(given)]
+    dtypes = {column.dtype for column in columns}
+    if len(dtypes) <= 1 and all(map(holds_numpy, given)):
+        return np.asarray(table)  # which may need no copy
+    if len(dtypes) > 1 and any(dtype.kind in "Mm" for dtype in dtypes):
+        raise TypeError(f"{name} has times beside columns of another dtype; convert them, or make a Batch of them")
+    rows = np.stack(columns, axis=1)
+    for number, column in enumerate(columns):
+        if column.dtype.kind in "iu" and _rounds(column.reshape(-1), rows[:, number].reshape(-1)):
+            raise ValueError(f"column {number} of {name} has integers that {rows.dtype} would round; use a Batch")
+    return rows

@@ -47,9 +47,6 @@ def cast(value: Any, dtype: Any) -> Any:
     return array.astype(dtype, copy=False)
 
 
-storable = cast
-
-
 def in_common_unit(operands: Sequence[Any]) -> list[Any]:
     """Convert the dates and durations among these scalars and arrays to the finest of their units, as `cast` does.
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cuseq._device import Array, device_of
 from cuseq._device.sparse import is_sparse
+from cuseq._interop.zones import zone_of
 from cuseq._views.formatting import formatted
 from cuseq._views.limits import UNLIMITED, Limits, ends
 from cuseq._views.listing import Entry, Listing, listing
@@ -24,9 +25,11 @@ def size_of(values: Values) -> int:
 
 
 def row_type(values: Values) -> str:
-    """Such as "int64", "float32[768]" or "sparse float32[50000]"."""
+    """Such as "int64", "float32[768]", "datetime64[us, Asia/Tokyo]" or "sparse float32[50000]"."""
     shape = f"[{', '.join(map(str, values.shape[1:]))}]" if values.ndim > 1 else ""
     name = {"U": "str", "T": "str", "S": "bytes"}.get(values.dtype.kind, values.dtype.name)  # not "str352"
+    if zone := zone_of(values):
+        name = f"{name.removesuffix(']')}, {zone}]"
     prefix = "sparse " if is_sparse(values) else ""
     return f"{prefix}{'record' if values.dtype.names else name}{shape}"
 
@@ -42,9 +45,9 @@ class Excerpts(NamedTuple):
     def of_all_rows(self) -> Listing:
         return self._of_spans([range(self.values.shape[0])])[0]
 
-    def of_single_rows(self, room: int) -> list[Entry]:
-        """One entry for each row that is shown. A row that is a single string may take the whole width."""
-        return self._of_rows([self.limits.lines], room if self.values.ndim == 1 else _STRING_COLUMNS)[0]
+    def of_single_rows(self, rows: list[int], room: int) -> list[Entry]:
+        """One entry for each of these rows. A row that is a single string may take the whole width."""
+        return self._of_rows([rows], room if self.values.ndim == 1 else _STRING_COLUMNS)[0]
 
     def _of_spans(self, spans: list[range]) -> list[Listing]:
         shown = self._of_rows([_ends_of(span, self._outer_edge()) for span in spans], _STRING_COLUMNS)

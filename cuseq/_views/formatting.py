@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuseq._interop.foreign import native
+from cuseq._interop.zones import zone_of
 from cuseq._views.limits import UNLIMITED
 from cuseq._views.listing import GAP, width
 
@@ -76,6 +77,9 @@ def _shortest(value: Any) -> float:
 def _dates(values: NDArray[np.datetime64]) -> list[str]:
     """Format down to the finest unit that any of them needs, since pandas stores even whole days in nanoseconds."""
     needed = max(map(len, np.datetime_as_string(values, unit="auto")))
+    if zone_of(values):  # say that these are in UTC, and not the zone's own clock times
+        needed = max(needed, len("2024-03-01T10:30"))
+        return [text if text == "NaT" else f"{text[:needed]}Z" for text in np.datetime_as_string(values).tolist()]
     return [text[:needed] for text in np.datetime_as_string(values).tolist()]
 
 

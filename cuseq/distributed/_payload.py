@@ -1,6 +1,5 @@
 """Encoding each kind of field as plain arrays that can be sent, and decoding them again."""
 
-import functools
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -8,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cuseq._batch import Batch
-from cuseq._batch.fields import Field, as_field
+from cuseq._batch.depths import depth_of
+from cuseq._batch.fields import Field, as_field, like
 from cuseq._batch.sparse_ragged import ragged_of
 from cuseq._device import Array, device_of, sparse
 from cuseq._device.tensors import from_tensor, to_tensor
+from cuseq._interop.foreign import check_no_gradient
+from cuseq._interop.zones import zone_of
 from cuseq._layout.integers import Integers, offsets_of
 from cuseq._layout.lod import LoD
 from cuseq._ragged import Ragged
@@ -40,21 +42,22 @@ class Payload:
         self.rebuild: Callable[[dict[str, Field], Any], Any]
         if isinstance(given, Batch):
             self._what = f"a Batch with data_id {given.data_id} and frame_shape {given.frame_shape}"
-            fields = {key: given[key] if given.lod is None else given[key].values for key in given}
-            like = functools.partial(Batch, data_id=given.data_id, frame_shape=given.frame_shape)
-            self.rebuild = lambda arrived, lod: like({key: arrived[key] for key in fields}, lod)
+            fields = given._fields
+            self.rebuild = lambda arrived, lod: given._with({key: arrived[key] for key in fields}, lod, self.depths)
         elif isinstance(given, Ragged):
             self._what = "a Ragged"
             fields = {"values": given.values}
             self.rebuild = lambda arrived, lod: ragged_of(arrived["values"], lod)
         elif hasattr(given, "is_cuda"):
             self._what = "a tensor"
+            check_no_gradient(name, given)
             fields = {"values": as_field(name, from_tensor(given))}
             self.rebuild = lambda arrived, _: to_tensor(arrived["values"])
         else:
             self._what = "an array"
             fields = {"values": as_field(name, given)}
             self.rebuild = lambda arrived, _: arrived["values"]
+        self.depths = given._depths if isinstance(given, Batch) else {"values": depth_of(self.lod)}
         self.count: int = len(given) if isinstance(given, Batch | Ragged) else fields["values"].shape[0]
         # Ranks may list their fields in different orders, but must send them in one.
         self.fields = {key: _encode(key, fields[key]) for key in sorted(fields)}
@@ -62,8 +65,10 @@ class Payload:
 
     def traits(self) -> list[str]:
         """What all ranks must agree on."""
-        levels = f"{0 if self.lod is None else len(self.lod.levels)} level(s) of offsets"
-        return [self._what, levels, *(f"field {name!r} of {field.kind}" for name, field in self.fields.items())]
+        deepest = depth_of(self.lod)
+        kinds = [f"field {name!r} of {field.kind}" for name, field in self.fields.items()]
+        outer = [f"{name!r} per sequence of level {depth}" for name, depth in self.depths.items() if depth < deepest]
+        return [self._what, f"{deepest} level(s) of offsets", *kinds, *sorted(outer)]
 
     def known_dtypes(self) -> dict[str, np.dtype[Any]]:
         """The dtypes of the fields that may come from lists, except for empty lists, which NumPy makes float64."""
@@ -82,8 +87,9 @@ def _encode(name: str, field: Field) -> EncodedField:
         return _encode_strings(name, field)
     if field.dtype.hasobject:
         raise TypeError(f"field {name!r} has dtype {field.dtype}, whose objects cannot be sent")
-    kind = f"{field.dtype} rows of shape {field.shape[1:]} {_where(field)}"
-    return EncodedField(kind, [field], None, lambda arrays, _: arrays[0])
+    zone = f" in {zone_of(field)}" if zone_of(field) else ""
+    kind = f"{field.dtype}{zone} rows of shape {field.shape[1:]} {_where(field)}"
+    return EncodedField(kind, [field], None, lambda arrays, _: like(field, arrays[0]))
 
 
 def _encode_sparse(matrix: Field) -> EncodedField:

@@ -101,7 +101,8 @@ class Route:
     def undo(self, result: Any) -> Any:
         """Send results back to the ranks that their samples came from. Every rank must call it.
 
-        No gradient flows through it. It raises errors on every rank, and synchronises with a GPU, as `rebalance` does.
+        No gradient can flow through it, so a tensor that requires grad is a `RuntimeError` unless gradients are off.
+        It raises errors on every rank, and synchronises with a GPU, as `rebalance` does.
 
         Args:
             result: A `Batch`, a `Ragged`, an array or a tensor, with one entry for each sample that this rank was
@@ -153,7 +154,8 @@ def rebalance(batch: Any, group: Any = None, *, cost: Any = None) -> tuple[Any, 
         `batch`, and are ordered by the rank that they came from and then by their index there.
 
     Raises:
-        ValueError: If the ranks' batches differ in their fields, dtypes, levels, `data_id` or `frame_shape`.
+        ValueError: If the ranks' batches differ in their fields, dtypes, time zones, levels, `per_sequence`,
+            `data_id` or `frame_shape`.
         RuntimeError: If `torch.distributed` has not been initialised.
 
     Examples:
@@ -222,13 +224,16 @@ def _check_agreement(comm: Communicator, call: str, payload: Payload, longest: i
 def _send(comm: Communicator, routing: _Routing, payload: Payload, arriving: Integers | None = None) -> Any:
     """Send the payload, and return what arrives. `arriving` has its lengths, if it has one level and they are known."""
     levels = []
+    by_depth = [routing]
     for offsets in () if payload.lod is None else payload.lod.levels:
         routing, lengths = routing.within(comm, np.diff(offsets), arriving)
         levels.append(lengths)
+        by_depth.append(routing)
     routings: dict[str, _Routing] = {}
     sizes: dict[str, Integers | None] = {}
     transfers: list[Transfer] = []
     for name, field in payload.fields.items():
+        routing = by_depth[payload.depths[name]]
         routings[name], sizes[name] = (routing, None) if field.sizes is None else routing.within(comm, field.sizes)
         transfers += map(routings[name].transfer, field.arrays)
     arrivals = iter(comm.exchange(transfers))  # all at once, so that they share one check for failure

@@ -207,3 +207,9 @@ def test_offsets_may_be_a_list_of_levels():
 def test_select_takes_names_one_by_one():
     with pytest.raises(TypeError, match=r"must be a string, not \['a'\]"):
         Batch({"a": [1]}).select(["a"])
+
+
+def test_concat_does_not_pad_many_strings_to_a_long_one():
+    parts = [Batch({"word": np.array(words)}) for words in (["a"] * 2000, ["b" * 1000])]
+    words = Batch.concat(parts)["word"]
+    assert (words.dtype, words.tolist()) == (object, ["a"] * 2000 + ["b" * 1000])

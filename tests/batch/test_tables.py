@@ -131,19 +131,23 @@ def test_ordered_categories_keep_their_order(pd, pl):
 @pytest.mark.parametrize(
     ("column", "error", "message"),
     [
-        (pa.chunked_array([[1, 2], [3, None]]), ValueError, "has a null in row 3, which NumPy's int64 cannot hold"),
-        (pa.array([None, True, True, None, True])[1:], ValueError, "has a null in row 2, which NumPy's bool"),
-        (pa.array([1, None, 1, 1]).dictionary_encode(), ValueError, "has a null in row 1"),
-        (pa.array([[1.0], [2.0], None, [3.0]], pa.list_(pa.float64(), 1)), ValueError, "has a null list in row 2"),
-        (pa.array([[1, 2], [3, None], [5, 6], [7, 8]]), ValueError, "has a null in row 1"),
-        (pa.array([[1], [2], [3, 4], [5]]), ValueError, "has a list of length 2 in row 2, but its first .* 1"),
-        (pa.array([{"a": 1}] * 4), TypeError, "holds struct<a: int64>"),
-        (pa.array([[("a", 1)]] * 4, pa.map_(pa.string(), pa.int8())), TypeError, "holds map<string, int8>"),
-        (pa.array([1] * 4, pa.time64("ns")), TypeError, r"holds time64\[ns\], which NumPy cannot hold as it is"),
+        (pa.chunked_array([[1, 2], [3, None]]), ValueError, "row 3 of column 'x' holds a null value"),
+        (pa.array([None, True, True, None, True])[1:], ValueError, "row 2 of column 'x' holds a null value"),
+        (pa.array([1, None, 1, 1]).dictionary_encode(), ValueError, "row 1 of column 'x' holds a null value"),
+        (pa.array([[1.0], [2], None, [3]], pa.list_(pa.float64(), 1)), ValueError, "row 2 of .* in place of a list"),
+        (pa.array([[1, 2], [3, None], [5, 6], [7, 8]]), ValueError, "row 1 of column 'x' holds a null value"),
+        (pa.array([[1], [2], [3, 4], [5]]), ValueError, "'x' has a list of length 2 in row 2, but its first .* 1"),
+        (pa.array([{"a": 1}] * 4), TypeError, "column 'x' must hold .* not struct<a: int64>"),
+        (
+            pa.array([[("a", 1)]] * 4, pa.map_(pa.string(), pa.int8())),
+            TypeError,
+            "column 'x' must hold .* not map<string, int8>",
+        ),
+        (pa.array([1] * 4, pa.time64("ns")), TypeError, r"'x' holds time64\[ns\], which NumPy cannot hold as it is"),
     ],
 )
 def test_what_numpy_cannot_hold_is_refused_by_column_and_row(column, error, message):
-    with pytest.raises(error, match=f"column 'x' {message}"):
+    with pytest.raises(error, match=message):
         Batch.group_by(pa.table({"key": KEYS, "x": column}), "key")
 
 
@@ -155,13 +159,29 @@ def test_ordered_chunks_that_disagree_are_refused_only_if_sorted_by():
         Batch.group_by(table, "x")
 
 
-def test_a_time_zone_is_dropped_with_a_warning_at_the_callers_line(pd, pl):
-    frame = pd.DataFrame({"key": [0], "time": pd.to_datetime(["2025-07-01 12:00"]).tz_localize("Europe/Paris")})
-    for table in (frame, pl.from_pandas(frame), pa.table(frame), dict(frame)):
-        with pytest.warns(UserWarning, match="column 'time', which is in Europe/Paris, is read as UTC") as caught:
-            batch = Batch.group_by(table, "key", order_by="time")
-        assert batch["time"].values[0] == np.datetime64("2025-07-01T10:00")
-        assert [warning.filename for warning in caught] == [__file__]
+def test_ordered_categories_group_by_value_and_have_no_null_key():
+    for names in ([None, "a"], [float("nan"), 1.0]):
+        table = {"key": categories([1, 0, 1], names, ordered=True), "all": [0] * 3, "row": range(3)}
+        with pytest.raises(ValueError, match="key column 'key' is null or NaN in row 1"):
+            Batch.group_by(table, "key")
+        assert Batch.group_by(table, "all", order_by="key")["row"].tolist() == [[0, 2, 1]]
+    for a, b in (("a", "b"), ("b", "a"), (2**60 + 1, 2**60)):
+        repeated = categories([0, 1, 2], [a, b, a, None], ordered=True)
+        assert Batch.group_by({"key": repeated}, "key")["key"].tolist() == [[a, a], [b]]
+
+
+def test_a_list_of_keys_is_not_rounded():
+    keys = [2**53 + 1, 2**53, 0.5]
+    assert Batch.group_by({"key": keys}, "key")["key"].tolist() == [[0.5], [2**53], [2**53 + 1]]
+
+
+@pytest.mark.parametrize("read", [Batch, Batch.from_arrow, lambda columns: Batch.group_by(columns, "key")[:, 0]])
+def test_pandas_columns_are_not_paired_against_their_indexes(pd, read):
+    columns = {"key": pd.Series([1, 2]), "x": pd.Series([20, 10], index=[1, 0])}
+    with pytest.raises(ValueError, match="'x' and 'key' have different pandas indexes"):
+        read(columns)
+    assert read(dict(pd.DataFrame(columns)))["x"].tolist() == [10, 20]
+    assert read({name: column.array for name, column in columns.items()})["x"].tolist() == [20, 10]
 
 
 def test_every_library_gives_the_batch_that_polars_does(pd, pl):
@@ -215,7 +235,7 @@ def test_the_columns_of_pandas(pd):
     assert_same(batch["complex"].values, np.array(ORDER) * 1j)
     assert_same(batch["backed by Arrow"].values, np.array([np.nan, 3, 1, 2], np.float32))
     for column, error, message in [
-        (pd.array([1, 2, None, 3], "Int64"), ValueError, "has a null in row 2"),
+        (pd.array([1, 2, None, 3], "Int64"), ValueError, "holds a null value"),
         (pd.Series([1, 2, pd.NA, 3], dtype=object), ValueError, "is null or NaN in row 2"),
         (pd.period_range("2025-01", periods=4, freq="M"), TypeError, "holds pandas.period"),
         (pd.cut([1, 2, 3, 4], 2), TypeError, "holds pandas.interval"),
@@ -287,10 +307,10 @@ def test_parquet_pandas_and_polars_give_it_back(pd, pl, cpu, tmp_path):
     ("other", "message"),
     [
         ([[1], [2], [3]], "column 'b' and column 'a' have different offsets: sequence 0 has length 1 against 2"),
-        ([[[1], [2]], [], [[3]]], "2 levels against 1"),
-        ([1, 2, 3], "column 'b' has one entry for each sequence, but column 'a' has a list of rows"),
-        ([[1, 2], None, [3]], "column 'b' has a null list in row 1"),
-        ([[1, 2], [], [None]], "column 'b' has a null in row 2"),
+        ([[[1]], [[2]], [[3]]], "column 'a' and column 'b' have different offsets: sequence 0 has length 2 against 1"),
+        ([[1, 2], None, [3]], "sequence 1 of column 'b' is null"),
+        ([[1, 2], [], [None]], "sequence 2 of column 'b' holds a null value"),
+        ([1, None, 3], "row 1 of column 'b' holds a null value"),
     ],
 )
 def test_from_arrow_names_the_column_and_the_row(other, message):

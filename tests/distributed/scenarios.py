@@ -13,6 +13,7 @@ from unittest import mock
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.sparse
 import torch
@@ -105,6 +106,28 @@ def ranks_hold_different_numbers_or_none(rank):
 
 
 @scenario
+def labels_and_time_zones_stay_with_their_sequences(rank):
+    def table_of(rank, zone="Asia/Tokyo"):
+        documents = range(100 * rank, 100 * rank + 3 * rank)
+        times = [[[n] * ((n + at) % 4) for at in range(n % 3)] for n in documents]
+        return pa.table(
+            {
+                "id": pa.array(documents, pa.int64()),
+                "title": pa.array([f"number {n}" for n in documents], pa.string()),
+                "sizes": pa.array([list(map(len, sentences)) for sentences in times], pa.list_(pa.int8())),
+                "times": pa.array(times, pa.list_(pa.list_(pa.timestamp("s", zone)))),
+            }
+        )
+
+    mine, route = rebalance(Batch.from_arrow(table_of(rank)))
+    sources = zip(route.source_ranks, route.source_indices, strict=True)
+    assert mine.to_arrow() == pa.concat_tables(table_of(source).slice(index, 1) for source, index in sources)
+    assert route.undo(mine).to_arrow() == table_of(rank)
+    all_raise(ValueError, "in UTC", rebalance, Batch.from_arrow(table_of(rank, "UTC" if rank else "Asia/Tokyo")))
+    all_raise(ValueError, "per sequence", rebalance, Batch({"x": [1]}, [0, 1], per_sequence=["x"] * (rank == 1)))
+
+
+@scenario
 def an_empty_list_takes_the_others_dtype(rank):
     words = list("abc") if rank == 1 else []
     mine, route = rebalance(Batch({"words": words, "codes": list(map(ord, words))}))
@@ -137,7 +160,10 @@ def results_of_every_form_return(rank):
     mine, route = rebalance(Ragged.from_lengths(np.repeat(names, names % 7 + 1), names % 7 + 1))
     arrived = mine.values[mine.offsets[:-1]]
     assert route.undo(arrived).tolist() == names.tolist()
-    scores = route.undo(torch.tensor(np.outer(arrived, [1.0, 2.0]), requires_grad=True))
+    scores = torch.tensor(np.outer(arrived, [1.0, 2.0]), requires_grad=True)
+    all_raise(RuntimeError, "result requires grad", route.undo, scores)
+    with torch.no_grad():
+        scores = route.undo(scores)
     assert torch.equal(scores, torch.tensor(np.outer(names, [1.0, 2.0])))
     assert route.undo([f"n{name}" for name in arrived]).tolist() == [f"n{name}" for name in names]
     other = route.undo(Ragged.from_lengths(np.repeat(arrived, arrived % 3), arrived % 3))

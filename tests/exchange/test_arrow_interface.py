@@ -56,7 +56,7 @@ def test_from_arrow_takes_other_libraries_columns(column, lists):
 
 @pytest.mark.parametrize("table", [pa.table, pa.record_batch, pl.DataFrame])
 def test_from_arrow_refuses_a_whole_table(table):
-    with pytest.raises(TypeError, match="must hold lists of numbers or strings, not struct"):
+    with pytest.raises(TypeError, match="must hold numbers, strings or lists, not struct"):
         Ragged.from_arrow(table({"a": [[1], [2, 3]]}))
 
 

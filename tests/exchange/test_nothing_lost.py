@@ -1,4 +1,4 @@
-"""What another format cannot hold is refused or reported."""
+"""What another format cannot hold is refused."""
 
 import datetime
 
@@ -10,16 +10,6 @@ from cuseq import Batch, Ragged
 pa = pytest.importorskip("pyarrow")
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
-
-@pytest.mark.parametrize("read", [Ragged.from_arrow, Ragged.from_list, lambda lists: Ragged(lists.values, [0, 1])])
-def test_a_time_zone_is_reported_and_the_instant_is_kept(read):
-    zoned = pa.array([[3600]], pa.list_(pa.timestamp("s", "Asia/Tokyo")))
-    with pytest.warns(UserWarning, match=r"Asia/Tokyo are read as UTC.*cast them to timestamp\[s\]") as caught:
-        x = read(zoned)
-    assert caught[0].filename == __file__
-    advised = read(zoned.cast(pa.list_(pa.timestamp("s"))))
-    assert x.to_arrow().to_pylist() == advised.to_arrow().to_pylist() == [[datetime.datetime(1970, 1, 1, 1)]]
 
 
 @pytest.mark.parametrize(
@@ -38,11 +28,23 @@ def test_times_that_arrow_would_change_are_refused(time):
         Ragged(time, [0, 1]).to_arrow()
 
 
-def test_a_zoned_column_of_pandas_keeps_its_zone_and_nanoseconds():
+def test_objects_keep_their_zone_and_nanoseconds():
     pandas = pytest.importorskip("pandas")
     column = pandas.Series(pandas.to_datetime([1], unit="ns", utc=True)).dt.tz_convert("Asia/Tokyo")
-    times = Ragged.from_list([column]).to_arrow().values
+    times = Ragged(column.to_numpy(), [0, 1]).to_arrow().values
     assert (times.type, times.cast(pa.int64()).to_pylist()) == (pa.timestamp("ns", "Asia/Tokyo"), [1])
+    durations = Ragged(np.array([pandas.Timedelta(1, "ns")], object), [0, 1]).to_arrow().values
+    assert durations.equals(pa.array([1], pa.duration("ns")))
+
+
+@pytest.mark.parametrize(
+    "first", [datetime.date(2025, 1, 1), datetime.datetime(2025, 1, 1, tzinfo=datetime.timezone.utc)]
+)
+def test_objects_that_arrow_would_take_for_the_first_ones_kind_are_refused(first):
+    times = [first, datetime.datetime(2025, 1, 1, 8)]
+    for convert in (Batch({"t": np.array(times)}).to_arrow, lambda: Batch.from_arrow({"t": [times]})):
+        with pytest.raises(TypeError, match="mixes dates, timestamps with a time zone, or timestamps without"):
+            convert()
 
 
 def test_days_go_to_arrow():

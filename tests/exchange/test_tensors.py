@@ -48,7 +48,7 @@ def test_torch_computes_on_our_jagged_tensor():
     x = batch_of([2, 1, 3], (4,))
     assert torch.nested.to_padded_tensor(x.to_jagged(), -1.0).tolist() == x.to_padded(-1).tolist()
     doubled = x.to_jagged() * torch.tensor(2.0, requires_grad=True)
-    with pytest.warns(UserWarning, match="leaves autograd"):
+    with torch.no_grad():
         assert_array_equal(Ragged.from_jagged(doubled).values, 2 * x.values)
 
 

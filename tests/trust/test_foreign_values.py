@@ -2,7 +2,6 @@
 
 import inspect
 import pkgutil
-import warnings
 from typing import Any
 
 import ml_dtypes
@@ -17,6 +16,7 @@ from tests.trust.array_arguments import ARGUMENTS, KEEP_OBJECTS, NO_GRADIENT, RO
 
 torch = pytest.importorskip("torch")
 pandas = pytest.importorskip("pandas")
+pl = pytest.importorskip("polars")
 pa = pytest.importorskip("pyarrow")
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -73,10 +73,10 @@ CONTAINERS = {
     "other byte order": lambda array: array.astype(array.dtype.newbyteorder()),
     "nothing masked": lambda array: np.ma.array(array, mask=False),
 }
-# An array of these libraries with more than one axis comes to NumPy as an object array.
 BOXED = {
     "objects": lambda array: array.astype(object),
     "pandas": lambda array: pandas.Series(list(array)),
+    "polars": pl.Series,
     "Arrow": in_arrow,
     "Arrow in chunks": lambda array: pa.chunked_array([in_arrow(array)[:1], in_arrow(array)[1:]]),
 }
@@ -119,20 +119,18 @@ def test_masked_entries_are_refused(argument):
 def test_null_integers_are_refused(argument):
     holed = [*argument.array.ravel()[1:].tolist(), None]
     nullable = [pandas.Series(holed, dtype=dtype) for dtype in ("Int64", "int64[pyarrow]", "category")]
+    nullable += [pl.Series(holed), pa.array([True, None]), pandas.Series([True, None], dtype="boolean")]
     for given in (pa.array(holed), pa.array([holed]), pa.array(holed).dictionary_encode(), *nullable):
-        with pytest.raises(TypeError, match="nulls among its integers"):
+        with pytest.raises(TypeError, match="holds a null value, which NumPy's integers and booleans cannot"):
             argument.call(given)
 
 
 @arguments("f", but=NO_GRADIENT)
-def test_a_dropped_gradient_is_reported_at_the_callers_line(argument):
+def test_a_tensor_that_requires_grad_is_refused(argument):
     tensor = torch.tensor(argument.array, requires_grad=True)
-    with pytest.warns(UserWarning, match=r"cuseq\.torch.*detach") as caught:
-        found = argument.call(tensor)
-    assert {warning.filename for warning in caught} == {argument.call.__code__.co_filename}
-    assert_same(found, argument.call(argument.array))
-    with pytest.warns(UserWarning, match="detach"):
-        argument.call(list(tensor))
+    for given in (tensor, list(tensor)):
+        with pytest.raises(RuntimeError, match=r"requires grad.*cuseq\.torch.*detach"):
+            argument.call(given)
 
 
 @arguments("f")
@@ -166,7 +164,7 @@ def test_the_table_has_every_public_function_that_takes_an_array():
     assert sorted(found - {argument.function for argument in ARGUMENTS}) == []
 
 
-def test_other_ways_out_of_autograd_are_reported_too():
+def test_other_ways_out_of_autograd_are_refused_too():
     tensor = torch.tensor(ROWS, requires_grad=True)
     jagged = torch.nested.nested_tensor_from_jagged(tensor, torch.tensor([0, 2, 3]))
     packed = torch.nn.utils.rnn.pack_sequence([tensor[:2], tensor[2:]])
@@ -178,16 +176,10 @@ def test_other_ways_out_of_autograd_are_reported_too():
         lambda: X.copy().__setitem__(0, tensor[0]),
         lambda: tensor[0] * X,
     ):
-        with pytest.warns(UserWarning, match="detach") as caught:
+        with pytest.raises(RuntimeError, match="requires grad"):
             leave()
-        assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, leave.__code__.co_firstlineno)]
-
-
-def test_a_line_with_many_tensors_is_reported_once():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default")
-        Ragged.from_list([torch.ones(n, requires_grad=True) for n in range(50)])
-    assert len(caught) == 1
+        with torch.no_grad():
+            leave()
 
 
 def test_training_and_importing_say_nothing_of_gradients():
@@ -229,8 +221,21 @@ def test_null_floats_are_nan():
         assert_array_equal(cuseq.segment_reduce(given, [1, 1], "sum"), [1.5, np.nan])
 
 
-@pytest.mark.parametrize("table", [pa.table, lambda columns: pandas.DataFrame(columns, dtype="Int64")])
+@pytest.mark.parametrize("table", [pa.table, pl.DataFrame, lambda columns: pandas.DataFrame(columns, dtype="Int64")])
 def test_tables_are_rows_of_features(table):
     assert cuseq.segment_reduce(table({"a": [1, 2], "b": [2**53, 1]}), [2], "sum").tolist() == [[3, 2**53 + 1]]
-    with pytest.raises(TypeError, match="nulls among its integers"):
+    with pytest.raises(TypeError, match=r"row 1 of column 1 of .* holds a null value"):
         cuseq.segment_reduce(table({"a": [1, 2], "b": [2**53 + 1, None]}), [2], "sum")
+
+
+@pytest.mark.parametrize("table", [pa.table, pl.DataFrame, pandas.DataFrame])
+def test_a_table_of_features_rounds_no_integer(table):
+    assert Ragged(table({"a": [2**53], "b": [0.5]}), [0, 1]).tolist() == [[[2**53, 0.5]]]
+    with pytest.raises(ValueError, match="column 0 of values has integers that float64 would round"):
+        Ragged(table({"a": [2**53 + 1], "b": [0.5]}), [0, 1])
+
+
+def test_a_list_rounds_no_integer():
+    numbers = [2**53 + 1, float("inf"), 0.5]
+    assert Batch({"x": numbers})["x"].tolist() == Ragged.from_list([numbers]).values.tolist() == numbers
+    assert Batch({"x": [2**60, 0.5]})["x"].dtype == np.float64

@@ -8,9 +8,9 @@ from cuseq._device import Array, device_of
 from cuseq._device.optional import require
 from cuseq._device.untyped import untyped
 from cuseq._interop.foreign import native, on_host
+from cuseq._interop.nesting import Depth, Nested, Nulls
 from cuseq._layout.integers import first, integers
 from cuseq._layout.lod import LoD
-from cuseq._ragged.conversions.nesting import Depth, Nulls, assembled
 
 _TEXT = ("string", "bytestring")
 
@@ -31,17 +31,22 @@ def from_awkward(array: Any, nulls: Nulls) -> tuple[Array, LoD]:
         is_text = kind.parameter("__array__") in _TEXT
         if is_text or not isinstance(kind, ak.types.ListType | ak.types.RegularType):
             break
-        lengths = _bare(ak, ak.fill_none(ak.num(entries, axis=1), 0, axis=0))
-        depths.append(Depth(integers("array", lengths), getattr(kind, "size", None), first_null))
+        counts = _bare(ak, ak.fill_none(ak.num(entries, axis=1), 0, axis=0))
+        depths.append(Depth(integers("array", counts), getattr(kind, "size", None), first_null))
         entries = ak.flatten(entries, axis=1)
     if not depths or not (is_text or isinstance(kind, ak.types.NumpyType | ak.types.UnknownType)):
         raise TypeError(f"array must hold lists of numbers or strings, not {array.type}")
-    entries = ak.drop_none(entries, axis=0)
-    leaves = np.fromiter(entries.to_list(), object, len(entries)) if is_text else _bare(ak, entries)
+    leaves = np.fromiter(entries.to_list(), object, len(entries)) if is_text else _bare(ak, ak.drop_none(entries))
     if isinstance(kind, ak.types.UnknownType):
-        untyped(leaves)
-    with device_of(leaves):
-        return assembled("array", depths, leaves, first_null, nulls)
+        leaves = np.full(len(entries), None) if len(entries) else untyped(leaves)
+    with device_of(leaves) as device:
+        if first_null is not None and leaves.dtype.kind in "fcMm":
+            present = leaves
+            leaves = device.xp.full(len(missing), "NaT" if leaves.dtype.kind in "Mm" else np.nan, leaves.dtype)
+            leaves[device.upload(np.flatnonzero(~missing))] = present
+        nested = Nested("array", depths, leaves, first_null if leaves.dtype.kind in "biu" else None)
+        values, lengths = nested.split(max(nested.levels, 1), nulls)
+    return values, LoD.from_lengths(*lengths)
 
 
 def to_awkward(values: Array, lod: LoD) -> Any:

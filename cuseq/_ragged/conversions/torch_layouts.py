@@ -10,7 +10,7 @@ import numpy as np
 from cuseq._device import Array, Device, device_of
 from cuseq._device.optional import require
 from cuseq._device.tensors import from_tensor, to_tensor
-from cuseq._interop.foreign import native, warn_of_gradient
+from cuseq._interop.foreign import check_no_gradient, native
 from cuseq._layout.integers import Integers, checked_lengths, first, integers, longest_first, offsets_of
 from cuseq._layout.lod import LoD, check_rows
 from cuseq._layout.plan import longer_than_each
@@ -24,7 +24,7 @@ def from_jagged(tensor: Any) -> tuple[Array, LoD]:
         raise TypeError(f"tensor must be a nested tensor of layout torch.jagged, not {given}")
     if isinstance(tensor.shape[1], int):
         raise ValueError(f"tensor must be ragged along axis 1, but has shape {tuple(tensor.shape)}; transpose it")
-    warn_of_gradient(tensor)
+    check_no_gradient("tensor", tensor)
     values = from_tensor(tensor.values())
     offsets = integers("offsets", tensor.offsets())
     lengths = checked_lengths("lengths", np.diff(offsets) if tensor.lengths() is None else tensor.lengths())
@@ -58,7 +58,7 @@ def to_jagged(values: Array, lod: LoD) -> Any:
 def from_packed(packed: Any) -> tuple[Array, LoD]:
     if not isinstance(packed, require("torch").nn.utils.rnn.PackedSequence):
         raise TypeError(f"packed must be a PackedSequence, not {type(packed).__name__}")
-    warn_of_gradient(packed.data)
+    check_no_gradient("packed.data", packed.data)
     data = from_tensor(packed.data)
     batch_sizes = checked_lengths("batch_sizes", packed.batch_sizes)
     if (np.diff(batch_sizes) > 0).any():
