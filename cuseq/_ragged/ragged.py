@@ -239,6 +239,10 @@ class Ragged:
                 sequence. Ids on a GPU cost two synchronisations.
             count: The number of sequences, which can add empty ones at the end. By default it is the last id plus 1.
 
+        Raises:
+            ValueError: If there is no `count`, and the ids skip more than 65,536 sequences plus 8 for each row. Group
+                by keys, such as user ids, with `Batch.group_by`.
+
         Examples:
             >>> cuseq.Ragged.from_segment_ids([5, 6, 7], [0, 0, 2], count=4).tolist()
             [[5, 6], [], [7], []]

@@ -103,8 +103,17 @@ def test_position_ids_may_count_from_two(device):
         Ragged.from_position_ids(np.zeros(3), [2, 3, 1], start=2)
 
 
-@pytest.mark.parametrize("keys", [np.array([10**12, 10**12 + 1]), np.array([5, 2**63 + 1], np.uint64)])
+@pytest.mark.parametrize("keys", [np.array([0, 10**5]), np.array([0, 10**8]), np.array([5, 2**63 + 1], np.uint64)])
 def test_keys_are_refused_with_advice_that_works(device, keys):
-    with pytest.raises(ValueError, match=rf"reach {keys[-1]}.*np.unique\(segment_ids, return_inverse=True\)\[1\]"):
+    with pytest.raises(
+        ValueError, match=rf"reach {keys[-1]}.*Batch.group_by or np.unique\(segment_ids, return_inverse=True\)\[1\]"
+    ):
         Ragged.from_segment_ids(*device.put([np.zeros(2), keys]))
     assert Ragged.from_segment_ids([1, 2], np.unique(keys, return_inverse=True)[1]).lengths.tolist() == [1, 1]
+
+
+def test_many_empty_sequences_need_a_count_or_as_many_rows():
+    with pytest.raises(ValueError, match="pass count=100001"):
+        Ragged.from_segment_ids([1, 2], [0, 10**5])
+    assert len(Ragged.from_segment_ids([1, 2], [0, 10**5], count=100_001)) == 100_001
+    assert len(Ragged.from_segment_ids(np.zeros(20_000), 8 * np.arange(20_000))) == 159_993

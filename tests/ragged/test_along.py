@@ -33,6 +33,8 @@ METHODS = (
     "inverted_cdf", "averaged_inverted_cdf", "closest_observation", "interpolated_inverted_cdf", "hazen", "weibull",
     "linear", "median_unbiased", "normal_unbiased", "lower", "higher", "midpoint", "nearest",
 )  # fmt: skip
+if np.__version__ == "2.0.0":  # whose "closest_observation" breaks ties to the wrong side
+    METHODS = tuple(method for method in METHODS if method != "closest_observation")
 
 
 def quietly(function, *arguments, **options):
@@ -168,6 +170,17 @@ def test_every_method_of_quantile(host, method, dtype):
     expected = np.stack([np.quantile(sequence, q, method=method) for sequence in x], axis=1)
     assert_allclose(np.quantile(x, q, axis=1, method=method), expected, atol=1e-14, strict=True)
     assert_allclose(np.quantile(x, q[2:], axis=1, method=method), expected[2:], atol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_numpy_is_not_called_for_each_length(monkeypatch, method):
+    x = Ragged.from_list(map(np.arange, range(1, 42)))
+    q = np.linspace(0, 1, 21)
+    expected = np.stack([np.quantile(sequence, q, method=method) for sequence in x], axis=1)
+    quantile, calls = np.quantile, []
+    monkeypatch.setattr(np, "quantile", lambda *given, **options: calls.append(given) or quantile(*given, **options))
+    assert_allclose(quantile(x, q, axis=1, method=method), expected, atol=1e-14, strict=True)
+    assert len(calls) <= 2
 
 
 def test_several_quantiles_of_nested_sequences_come_in_a_list(device):

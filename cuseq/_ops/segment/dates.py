@@ -51,7 +51,7 @@ def _compared(run: Callable[..., Array], times: Array, lod: LoD, operation: str,
     is_reduction = operation in ("min", "max", "nanmin", "nanmax") and not more
     if is_reduction:
         found[lod.lengths == 0] = NAT
-    return found.view(types_of(operation, times.dtype).result)
+    return found.view(times.dtype.newbyteorder("="))
 
 
 def _added(run: Callable[..., Array], times: Array, lod: LoD, operation: str, *more: Any) -> Array:
@@ -60,35 +60,37 @@ def _added(run: Callable[..., Array], times: Array, lod: LoD, operation: str, *m
     def sums(counts: Array) -> Array:
         return run(counts, lod, _ON_COUNTS.get(operation, operation), *more)
 
-    dtype = types_of(operation, times.dtype).result
+    dtype = times.dtype.newbyteorder("=")
     counts = counts_of(times)
     missing = counts == NAT
-    is_nat: Any = False
+    is_nat = np.False_
     if missing.any():
         counts = np.where(missing, 0, counts)
         if not operation.startswith("nan"):
             is_nat = sums(missing.astype(np.int64)) > 0
-    high, low = _wide_sums(sums, counts, min((longest_of(lod), *more)))
+    terms = min((longest_of(lod), *more))
     if operation.endswith("mean"):
         sizes = sums((~missing).astype(np.int64))
-        is_nat |= sizes == 0
-        found, remainders = _wide_divmod(high, low, np.maximum(sizes, 1))
+        is_nat = is_nat | (sizes == 0)
+        found, remainders = _wide_divmod(*_wide_sums(sums, counts, terms), np.maximum(sizes, 1))
         if dtype.kind == "m":  # NumPy rounds durations towards zero, and dates down
             found += (found < 0) & (remainders > 0)
+    elif magnitude(counts) * terms <= LARGEST:
+        found = sums(counts)
     else:
+        high, low = _wide_sums(sums, counts, terms)
         found = (high << _HALF) + low
-        if np.any(((found >> _HALF != high) | (found == NAT)) & np.logical_not(is_nat)):
+        if np.any(((found >> _HALF != high) | (found == NAT)) & ~is_nat):
             raise out_of_range("a sum of these durations", dtype)
-    return np.where(is_nat, NAT, found).view(dtype)
+    if is_nat.any():
+        found[is_nat] = NAT
+    return found.view(dtype)
 
 
 def _wide_sums(sums: Callable[[Array], Array], counts: Array, terms: int) -> tuple[Array, Array]:
     """Sums of up to `terms` counts each, as `high * 2**32 + low`, where `low` is from 0 to `2**32 - 1`."""
     if terms > _MOST_TERMS:
         raise ValueError(f"at most {_MOST_TERMS} dates or durations can be added together, not {terms}")
-    if magnitude(counts) * terms <= LARGEST:
-        low = sums(counts)
-        return low >> _HALF, low & _LOW_HALF
     low = sums(counts & _LOW_HALF)
     return sums(counts >> _HALF) + (low >> _HALF), low & _LOW_HALF
 

@@ -42,6 +42,8 @@ def types_of(operation: str, dtype: np.dtype[Any]) -> Types:
     """Results have NumPy's types. Raises for values that the operation does not take."""
     _check_takes(operation, dtype)
     dtype = dtype if dtype.isnative else dtype.newbyteorder()
+    if dtype.metadata:  # such as a time zone, which the cache would hand on to other arrays
+        dtype = np.dtype(dtype.str)
     if operation in ("any", "all"):
         return Types(np.dtype(bool), np.dtype(bool))
     if dtype.kind in "biu" and operation in ("mean", "logsumexp", "softmax", "log_softmax"):

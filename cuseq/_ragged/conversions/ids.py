@@ -11,7 +11,9 @@ from cuseq._layout.lod import LoD
 from cuseq._ops.rows import number_rows
 from cuseq._ragged.arguments import read_values
 
-_MAX_SKIPPED = 2**30  # their lengths and offsets alone take 16 GiB
+# Without `count`, ids may skip this many sequences, so that memory follows the input.
+_SKIPS_IN_ALL = 2**16
+_SKIPS_PER_ROW = 8
 
 
 def from_position_ids(values: Array, position_ids: Any, start: int) -> tuple[Array, LoD]:
@@ -39,10 +41,11 @@ def from_segment_ids(values: Array, segment_ids: Any, count: int | None) -> tupl
             f"segment_ids must be sorted and not negative, but segment_ids[{offsets[at]}] is {first_ids[at]}"
         )
     needed = int(first_ids[-1]) + 1 if len(first_ids) else 0
-    if count is None and needed - len(first_ids) > _MAX_SKIPPED:
+    if count is None and needed - len(first_ids) > _SKIPS_IN_ALL + _SKIPS_PER_ROW * len(values):
         raise ValueError(
             f"segment_ids reach {first_ids[-1]}, and every id that they skip would be an empty sequence; "
-            "if they are arbitrary keys, make them consecutive with np.unique(segment_ids, return_inverse=True)[1]"
+            "if they are keys, such as user ids, use Batch.group_by or np.unique(segment_ids, return_inverse=True)[1], "
+            f"and if that is meant, pass count={needed}"
         )
     lengths = np.zeros(needed if count is None else whole_number("count", count, least=needed), np.int64)
     lengths[first_ids] = np.diff(offsets)
