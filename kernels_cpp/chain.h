@@ -11,12 +11,15 @@ template <class T> bool all_defined(const T* scores, Index count) {
   return !bits_of(undefined);
 }
 
+// Its scores are without their levels: see levels.py, which also explains shifts and rebasing.
 template <class T> struct Chain {
   const T* transitions;  // [from][to]
   const T *start, *end;  // either may be null
+  const double* levels;  // of those three, or null
   Index tags;
 
-  auto fields() { return std::tie(transitions, start, end, tags); }
+  auto fields() { return std::tie(transitions, start, end, levels, tags); }
+  double levels_of(Index length) const { return levels ? (length - 1) * levels[0] + (levels[1] + levels[2]) : 0; }
   Index pitch() const { return whole_vectors<T>(tags); }
   Index matrix_bytes() const { return tags * pitch() * sizeof(T); }
 

@@ -75,7 +75,7 @@ template <class T> class ForwardSums {
     T verdict, score;  // the verdict is 0, unless there is no path (-inf) or an undefined score (NaN)
   };
 
-  Outcome outcome_of(const Track& track, Index last_row) const {
+  Outcome outcome_of(const Track& track, Range rows) const {
     if (track.verdict != 0) return {track.verdict, track.verdict};
     double log_sum = transitions.leaving(track.row);
     if (log_sum >= track.row.trusted) {
@@ -86,9 +86,9 @@ template <class T> class ForwardSums {
       log_sum = arrival.top + std::log(double(arrival.sum));
     }
     if (log_sum + transitions.end_peak == -INFINITE<double>) return {-INFINITE<T>, -INFINITE<T>};
-    const double own_end = gold && transitions.chain.end ? transitions.chain.end[gold[last_row]] : 0;
+    const double own_end = gold && transitions.chain.end ? transitions.chain.end[gold[rows.stop - 1]] : 0;
     const double excess = track.shift + track.exponents * LN2 + log_sum + (transitions.end_peak - own_end);
-    const T score = gold ? 0 - excess : excess;
+    const T score = gold ? 0 - excess : excess + transitions.chain.levels_of(rows.size());
     return {0, score < INFINITE<T> ? score : NOT_A_NUMBER<T>};
   }
 
@@ -127,7 +127,7 @@ template <class T> class ForwardSums {
     };
     const auto finish = [&](const Slot& slot) {
       const Range rows = queue.sequences.rows_of(slot.sequence);
-      const Outcome outcome = rows.size() ? outcome_of(tracks[slot.scratch_index], rows.stop - 1) : Outcome{0, 0};
+      const Outcome outcome = rows.size() ? outcome_of(tracks[slot.scratch_index], rows) : Outcome{0, 0};
       const bool with_verdicts = messages && !gold;
       scores[slot.sequence] = with_verdicts ? outcome.verdict : outcome.score;
       if (with_verdicts) scores[queue.sequences.count + slot.sequence] = outcome.score;

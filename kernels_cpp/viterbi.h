@@ -4,9 +4,7 @@
 // needs. For a long sequence it keeps one segment of rows, and a checkpoint from which to recompute each earlier one.
 #pragma once
 
-#include <cmath>
-
-#include "chain.h"
+#include "rebasing.h"
 
 template <class T> class Decoder {
   static constexpr Index SEGMENT_BYTES = 4 << 20;
@@ -18,42 +16,51 @@ template <class T> class Decoder {
     Index base;             // the first row of the segment
     Buffer<T> best;         // [1 + segment][tags]: the row before the segment, then its own
     Buffer<T> checkpoints;  // [segments][tags]: the row before each
-    double total;           // what rebasing took off the scores
+    Buffer<T> limits;       // [segments]: the limit at that row
+    Rebasing<T> rebasing;
   };
 
   const Chain<T> chain;
-  const Index tags, pitch, rebase_rows;
-  Index segment = 16;  // a power of two, as `rebase_rows` is
+  const Limits limits;
+  const Index tags, pitch;
+  Index segment = 16;
   const bool defined;
   const Buffer<T> arrivals;
   const Panels<T, BestOfSums> transitions;
 
   T* best_of(const Track& track, Index row) const { return &track.best[(row - track.base + 1) * tags]; }
 
-  void begin(Track& track) const {
-    const T* start = &arrivals[(tags + 1) * pitch];
-    track.base = 0;
-    track.done = 1;
-    T* first = best_of(track, 0);
-    each_part<T>(tags, [&](auto part) INLINED { store(first + part.at, part.of(track.emissions) + part.of(start)); });
+  // Adds a row's emissions to what has arrived, which is padded with -inf, and rebases it if that is due.
+  INLINED void reach(Track& track, const T* arrived, Index row) const {
+    const T* emitted = track.emissions + row * tags;
+    T* best = best_of(track, row);
+    Vector<T> top = all(-INFINITE<T>);
+    each_part<T>(tags, [&](auto part) INLINED { top = larger(load(arrived + part.at) + part.of(emitted), top); });
+    const T limit = track.rebasing.limit;
+    const bool may_be_due = bits_of(top > limit) || !bits_of(top >= -limit);
+    const T shift = may_be_due ? track.rebasing.shift_for(across(top, larger), limits) : 0;
+    each_part<T>(tags, [&](auto part) INLINED {
+      store(best + part.at, load(arrived + part.at) + (part.of(emitted) - shift));
+    });
   }
 
-  // Does what is due before the track's next row, and returns how many rows it can then take without a stop.
-  Index rebase_and_checkpoint(Track& track) const {
-    if (!(track.done & (rebase_rows - 1))) {
-      T* latest = best_of(track, track.done - 1);
-      const T top = *std::max_element(latest, latest + tags), shift = std::isfinite(top) ? top : 0;
-      for (Index tag = 0; tag < tags; ++tag) latest[tag] -= shift;
-      track.total += shift;
-    }
+  void begin(Track& track) const {
+    track.base = 0;
+    track.done = 1;
+    track.rebasing = {0, T(limits.ordinary)};
+    reach(track, &arrivals[(tags + 1) * pitch], 0);
+  }
+
+  // Begins a segment if the track's is full, and returns how many rows it has room for.
+  Index make_room(Track& track) const {
     if (track.done == track.base + segment) {
       const T* latest = best_of(track, track.done - 1);
       std::copy_n(latest, tags, &track.checkpoints[track.done / segment * tags]);
       std::copy_n(latest, tags, track.best.data());
+      track.limits[track.done / segment] = track.rebasing.limit;
       track.base = track.done;
     }
-    const Index period = std::min(segment, rebase_rows);
-    return period - (track.done & (period - 1));
+    return track.base + segment - track.done;
   }
 
   // Advances the tracks by up to `most` rows, and returns how many.
@@ -61,12 +68,15 @@ template <class T> class Decoder {
     Line<T> lines[TILE_ROWS];
     for (int i = 0; i < count; ++i) {
       Track& track = *tracks[i];
-      most = std::min(most, rebase_and_checkpoint(track));
-      lines[i] = {best_of(track, track.done - 1), track.emissions + track.done * tags, best_of(track, track.done)};
+      most = std::min(most, make_room(track));
+      lines[i] = {best_of(track, track.done - 1), nullptr, best_of(track, track.done)};
     }
     for (Index step = 0; step < most; ++step) {
       transitions.multiply({lines, count}, threads);
-      for (int i = 0; i < count; ++i) lines[i] = {lines[i].out, lines[i].add + tags, lines[i].out + tags};
+      for (int i = 0; i < count; ++i) {
+        reach(*tracks[i], lines[i].out, tracks[i]->done + step);
+        lines[i] = {lines[i].out, nullptr, lines[i].out + tags};
+      }
     }
     for (int i = 0; i < count; ++i) tracks[i]->done += most;
     return most;
@@ -101,8 +111,12 @@ template <class T> class Decoder {
   void sweep_segment_before(Track& track, int threads) const {
     const Index stop = track.base;
     track.done = track.base -= segment;
-    if (track.base) std::copy_n(&track.checkpoints[track.base / segment * tags], tags, track.best.data());
-    else begin(track);
+    if (track.base) {
+      std::copy_n(&track.checkpoints[track.base / segment * tags], tags, track.best.data());
+      track.rebasing.limit = track.limits[track.base / segment];
+    } else {
+      begin(track);
+    }
     for (Track* alone = &track; track.done < stop;) sweep(&alone, 1, stop - track.done, threads);
   }
 
@@ -110,10 +124,10 @@ template <class T> class Decoder {
   T trace_back(Track& track, int32_t* path, int threads) const {
     T top;
     Index tag = best_source(best_of(track, track.length - 1), tags, top);
-    const T score = track.total + top;
-    if (!std::isfinite(score)) {
+    const Ending<T> ending(chain, track.length, track.rebasing.total, top);
+    if (!ending.has_path) {
       std::fill_n(path, track.length, -1);
-      return score < 0 ? score : NOT_A_NUMBER<T>;
+      return ending.score;
     }
     for (Index row = track.length - 1; row > 0; --row) {
       path[row] = tag;
@@ -122,15 +136,15 @@ template <class T> class Decoder {
       tag = tags <= std::min(LANES<T>, 12) ? best_source_of_few(before, tag) : best_source(before, tag, top);
     }
     path[0] = tag;
-    return score;
+    return ending.score;
   }
 
  public:
-  Decoder(const Chain<T>& chain, Index rebase_rows, Index threads)
+  Decoder(const Chain<T>& chain, Limits limits, Index threads)
       : chain(chain),
+        limits(limits),
         tags(chain.tags),
         pitch(chain.pitch()),
-        rebase_rows(rebase_rows),
         defined(chain.defined()),
         arrivals(chain.arrivals()),
         transitions(Matrix<T>::of_rows(chain.transitions, tags, tags), threads) {
@@ -143,13 +157,16 @@ template <class T> class Decoder {
       Track& track = tracks[slot.scratch_index];
       track.emissions = emissions + slot.row * tags;
       track.length = slot.left;
-      track.total = track.done = 0;
+      track.done = 0;
       if (!slot.left || !defined || !all_defined(track.emissions, slot.left * tags)) {
         slot.left = 0;
         return;
       }
       track.best.reserve((std::min(track.length, segment) + 1) * tags);
-      if (track.length > segment) track.checkpoints.reserve(divided_up(track.length, segment) * tags);
+      if (track.length > segment) {
+        track.checkpoints.reserve(divided_up(track.length, segment) * tags);
+        track.limits.reserve(divided_up(track.length, segment));
+      }
       begin(track);
       --slot.left;
     };
@@ -168,9 +185,9 @@ template <class T> class Decoder {
 };
 
 template <class T>
-void viterbi(Chain<T> chain, Index rebase_rows, Sequences sequences, const T* emissions, T* scores, int32_t* paths,
+void viterbi(Chain<T> chain, Limits limits, Sequences sequences, const T* emissions, T* scores, int32_t* paths,
              Index threads) {
-  const Decoder<T> decoder(chain, rebase_rows, threads);
+  const Decoder<T> decoder(chain, limits, threads);
   const ThreadSplit split(sequences.count, sequences.rows(), chain.matrix_bytes(), threads);
   Queue queue(sequences, split.walkers, TILE_ROWS);
   share_out(split.walkers, [&](int walker) { decoder.walk(emissions, queue, walker, split.sharers, scores, paths); });

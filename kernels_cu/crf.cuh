@@ -1,6 +1,7 @@
 // What the kernels of a linear chain share: the batch, and the ways to fold the paths that enter a tag.
 //
-// Macros: EMISSION, and SCORE (float or double: the type of the transitions and of the arithmetic).
+// Macros: EMISSION, SCORE (float or double: the type of the transitions and of the arithmetic), and the limits ORDINARY
+// and MODEST of levels.py, which explains levels, shifts and rebasing.
 #include "common.cuh"
 
 using Emission = EMISSION;
@@ -16,6 +17,23 @@ template <int N> struct alignas(16) Scores { Score at[N]; };
 
 struct Span { Index sequence, first, length; };
 
+// The finite score nearest to 0, if they all have one sign and none is modest. All lanes of a warp call it.
+__device__ inline Score level_of(const Score* scores, Index count) {
+  if (!scores) return 0;
+  Score lowest = infinity<Score>(), highest = forbidden();
+  for (Index first = 0; first < count; first += WARP) {
+    const Score score = scores[min(first + threadIdx.x % WARP, count - 1)];
+    if (__any_sync(ALL_LANES, fabs(score) <= MODEST)) return 0;
+    if (isfinite(score)) lowest = fmin(lowest, score), highest = fmax(highest, score);
+  }
+  for (int flip = 1; flip < WARP; flip *= 2) {
+    lowest = fmin(lowest, __shfl_xor_sync(ALL_LANES, lowest, flip));
+    highest = fmax(highest, __shfl_xor_sync(ALL_LANES, highest, flip));
+  }
+  return isfinite(highest) ? fmin(fmax(lowest, Score(0)), highest) : 0;
+}
+
+// It gives the chain's scores without their levels. All lanes of a warp construct it.
 struct ChainBatch {
   const Emission* emissions;
   const Index* worklist;  // the offsets, then the sequences from longest to shortest
@@ -23,6 +41,8 @@ struct ChainBatch {
   int tags;
   const Score *transitions, *start, *end;  // the last two may be null
   bool reversed;                           // walk from the last row to the first, using the transposed transitions
+  Score transitions_level = level_of(transitions, Index(tags) * tags);
+  Score start_level = level_of(start, tags), end_level = level_of(end, tags);
 
   // The sequence at this position in the worklist; past its end, an empty one.
   __device__ Span span(Index position) const {
@@ -34,11 +54,17 @@ struct ChainBatch {
   __device__ Index origin(Span span) const { return reversed ? span.first + span.length - 1 : span.first; }
   __device__ Score emission(Index row, int tag) const { return widened(emissions[row * tags + tag]); }
   __device__ Score transition(Index from, Index to) const {
-    return transitions[reversed ? to * tags + from : from * tags + to];
+    return transitions[reversed ? to * tags + from : from * tags + to] - transitions_level;
   }
-  __device__ Score entry(int tag) const { return edge(reversed ? end : start, tag); }
-  __device__ Score exit(int tag) const { return edge(reversed ? start : end, tag); }
-  __device__ static Score edge(const Score* scores, int tag) { return scores ? scores[tag] : 0; }
+  __device__ Score starting(int tag) const { return start ? start[tag] - start_level : 0; }
+  __device__ Score ending(int tag) const { return end ? end[tag] - end_level : 0; }
+  __device__ Score entry(int tag) const { return reversed ? ending(tag) : starting(tag); }
+  __device__ Score exit(int tag) const { return reversed ? starting(tag) : ending(tag); }
+
+  // What the levels add to every path. The product may not be fused, since the host's is not.
+  __device__ double levels_of(Span span) const {
+    return __dmul_rn(span.length - 1, transitions_level) + (double(start_level) + end_level);
+  }
 };
 
 // The best candidate and its index. Ties go to the lowest index, and a NaN never wins.
@@ -143,7 +169,31 @@ template <class Fold, class Read> __device__ inline Fold fold_row(int count, Rea
   return across_lanes(fold, lanes);
 }
 
-// A sequence's score, from all its shifts and what was left at its end.
+// The shifts of one sequence so far.
+struct Rebasing {
+  double total = 0;
+  Score limit = ORDINARY;
+  int leader = 0;  // the best tag when the scores were last compared
+
+  // A row is due only if some tag suspects so. That spares most rows a search for their largest score.
+  __device__ bool suspects(Score score, int tag) const { return (score > limit) | ((tag == leader) & (score < -limit)); }
+
+  __device__ Score shift_for(Best best) {
+    leader = best.from;
+    if (!isfinite(best.top) || fabs(best.top) <= limit) return 0;
+    total += best.top;
+    limit = MODEST;
+    return best.top;
+  }
+
+  // The sums rebase every row, and leave the total to crf_score.
+  __device__ Score shift_for(Peak peak) { return peak.shift(); }
+};
+
+// A sequence's score, from all that was taken out and what was left at its end.
 __device__ inline double final_score(double total, Score rest) {
   return undefined(rest) ? not_a_number<double>() : total + rest;
 }
+
+// Its score may yet be beyond the range of a Score.
+__device__ inline bool has_path(double score, Score rest) { return !isnan(score) && rest > forbidden(); }

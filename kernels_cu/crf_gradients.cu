@@ -1,7 +1,7 @@
-// The parts of a CRF that are not sequential in time: row baselines, scores, marginals and expected transition counts.
+// The parts of a CRF that are not sequential in time: shifted emissions, scores, marginals and expected transition counts.
 //
 // `gold` is the tags whose log-likelihood is wanted, or null for the log-partition. `messages` is the forward sweep's
-// (rows, tags + 1). Every sum has a fixed order.
+// (rows, tags + 1). crf_marginals and crf_count take crf_shift's emissions. Every sum has a fixed order.
 //
 // Macros: THREADS, TILE (the tags along a side of crf_count's tile), and those of crf.cuh.
 #include "crf.cuh"
@@ -12,47 +12,45 @@ struct alignas(2 * sizeof(Score)) Note {
   bool first, last;
 };
 
-// `lanes` adjacent lanes subtract a row's baseline from it: its finite score nearest to 0, if they all have one sign.
-// That never costs precision, and a huge shared score would otherwise swamp the sums. `baselines` may be null.
-extern "C" __global__ void crf_shift(const Emission* __restrict__ emissions, Index rows, Index tags, Index lanes,
-                                     Score* shifted, Score* baselines) {
+// `lanes` adjacent lanes subtract from a row its shift in the forward sweep. A tag that no path enters is forbidden,
+// lest it lead on the way back.
+extern "C" __global__ void crf_shift(const Emission* __restrict__ emissions, const Score* __restrict__ messages,
+                                     Index rows, Index tags, Index lanes, Score* shifted) {
   const Index row = thread_in_grid() >> (__ffs(lanes) - 1);
-  const auto score = [&](int tag) { return widened(emissions[row * tags + tag]); };
-  const auto negated = [&](int tag) { return isfinite(score(tag)) ? -score(tag) : forbidden(); };
-  const Score highest = fold_row<Peak>(row < rows ? tags : 0, score, lanes).shift();
-  const Score lowest = -fold_row<Peak>(row < rows ? tags : 0, negated, lanes).shift();
   if (row >= rows) return;
-  const Score baseline = fmin(fmax(lowest, Score(0)), highest);
-  const int member = threadIdx.x & (lanes - 1);
-  for (int tag = member; tag < tags; tag += lanes) shifted[row * tags + tag] = score(tag) - baseline;
-  if (baselines && !member) baselines[row] = baseline;
+  const Score* const message = messages + row * (tags + 1);
+  for (int tag = threadIdx.x & (lanes - 1); tag < tags; tag += lanes) {
+    const Score score = widened(emissions[row * tags + tag]) - message[tags];
+    shifted[row * tags + tag] = message[tag] == forbidden() ? forbidden() : score;
+  }
 }
 
-// A warp sums one gold path in float64 and subtracts the log-partition. With no gold tags, it adds any baselines back.
+// A warp turns what the sweep left of a sequence's log-partition into its results, either of which may be null. With
+// gold tags, a score is their log-likelihood, in which the shifts cancel row by row. Otherwise it is only that rest.
 extern "C" __global__ void crf_score(const Emission* emissions, const Index* worklist, Index sequences, Index tags,
                                      const Score* transitions, const Score* start, const Score* end,
-                                     const Index* __restrict__ gold, const Score* __restrict__ baselines,
-                                     const double* partitions, Score* scores) {
+                                     const Index* __restrict__ gold, const Score* __restrict__ shifts,
+                                     const double* rests, Score* scores, Score* partitions) {
   const ChainBatch batch{emissions, worklist, sequences, int(tags), transitions, start, end, false};
   const Span span = batch.span(thread_in_grid() / WARP);
   const Index stop = span.first + span.length;
-  double path = 0;
+  double sum = 0;
 #pragma unroll 4
   for (Index row = span.first + threadIdx.x % WARP; row < stop; row += WARP) {
     if (!gold) {
-      if (baselines) path += baselines[row];
+      sum += shifts[row];
       continue;
     }
     const int tag = gold[row];
     const Score into_tag = row == span.first ? batch.entry(tag) : batch.transition(gold[row - 1], tag);
-    path += double(into_tag) + batch.emission(row, tag);
-    if (row == stop - 1) path += batch.exit(tag);
+    sum += into_tag + (double(batch.emission(row, tag)) - shifts[row]);
+    if (row == stop - 1) sum += batch.exit(tag);
   }
-  for (int flip = 1; flip < WARP; flip *= 2) path += __shfl_xor_sync(ALL_LANES, path, flip);
+  for (int flip = 1; flip < WARP; flip *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, flip);
   if (threadIdx.x % WARP || span.sequence < 0) return;
-  const double partition = partitions[span.sequence];
-  if (!gold || isnan(partition)) scores[span.sequence] = partition + path;
-  else scores[span.sequence] = path == forbidden() ? path : path - partition;
+  const double rest = rests[span.sequence];
+  if (scores) scores[span.sequence] = !gold || isnan(rest) ? rest : sum == forbidden() ? sum : sum - rest;
+  if (partitions) partitions[span.sequence] = span.length ? rest + sum + batch.levels_of(span) : 0;
 }
 
 // `lanes` adjacent lanes turn one row of the reversed sweep's messages, in `d_emissions`, into that row's gradient.
@@ -99,12 +97,13 @@ crf_count(const Emission* __restrict__ emissions, const Score* __restrict__ mess
   const int first_from = tile / across * TILE, first_to = tile % across * TILE, last_tag = tags - 1;
   const int down = threadIdx.x / SIDE, along = threadIdx.x % SIDE;
 
+  const Score level = level_of(transitions, tags * tags);
   Score tile_scores[EACH][EACH];
   double sums[EACH][EACH] = {}, edges[EACH] = {};  // threads of `down` 0 sum the start row, and of 1 the end row
 #pragma unroll
   for (int i = 0; i < EACH * EACH; ++i) {
     const int from = first_from + i / EACH * SIDE + down, to = first_to + i % EACH * SIDE + along;
-    tile_scores[i / EACH][i % EACH] = transitions[min(from, last_tag) * tags + min(to, last_tag)];
+    tile_scores[i / EACH][i % EACH] = transitions[min(from, last_tag) * tags + min(to, last_tag)] - level;
   }
 
   for (Index first_row = share * STAGED; first_row < rows; first_row += shares * STAGED) {
@@ -114,8 +113,7 @@ crf_count(const Emission* __restrict__ emissions, const Score* __restrict__ mess
       const int r = i * (THREADS / TILE) + threadIdx.x / TILE, k = threadIdx.x % TILE;
       const int from = min(first_from + k, last_tag), to = min(first_to + k, last_tag);
       const Index row = min(first_row + r, rows - 1), previous = max(row - 1, Index(0));
-      const Score reached = messages[previous * (tags + 1) + from] + widened(emissions[previous * tags + from]);
-      before[r][k] = reached - messages[row * (tags + 1) + tags];
+      before[r][k] = messages[previous * (tags + 1) + from] + widened(emissions[previous * tags + from]);
       incoming[r][k] = messages[row * (tags + 1) + to], gradient[r][k] = d_emissions[row * tags + to];
       if (k == 0) staged_notes[r] = notes[row];
       if (k < 2) gold_pair[r][k] = gold ? gold[k ? row : previous] : -1;

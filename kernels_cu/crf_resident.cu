@@ -14,7 +14,6 @@ constexpr int PARTS = TEAM / TAGS;
 constexpr int CHUNK = TAGS % 8 ? 4 : 8, CHUNKS = TAGS / PARTS / CHUNK;
 constexpr int AHEAD = BEST_PATH && TAGS <= 64 ? 4 : 1;  // steps in a round: one short step cannot hide a load
 constexpr int WINDOW = 64;                              // rows
-static_assert(REBASE_ROWS % AHEAD == 0);
 
 using Chunk = Scores<CHUNK>;
 using Word = Pack<unsigned, 4>;
@@ -64,11 +63,11 @@ __device__ inline void trace_back(const Pointer* pointers, int tags, Span span, 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 crf_resident(const Emission* emissions, const Index* __restrict__ worklist, Index sequences, Index tags,
              const Score* __restrict__ transitions, const Score* __restrict__ start, const Score* __restrict__ end,
-             Result* scores, int* paths, Pointer* pointers, Score* messages, Index reversed) {
+             Result* scores, int* paths, Pointer* pointers, Score* messages, Score* shifts, Index reversed) {
   __shared__ Scores<TEAM / PARTS> running[2][TEAMS];
   __shared__ Window windows[TEAMS];
   const ChainBatch batch{emissions, worklist, sequences, int(tags), transitions, start, end, !BEST_PATH && reversed};
-  const Trail trail{pointers, messages, batch.tags, batch.reversed};
+  const Trail trail{pointers, messages, shifts, batch.tags, batch.reversed};
   const int team = threadIdx.x / TEAM, member = threadIdx.x % TEAM, slot = member / PARTS, part = member % PARTS;
   const int tag = min(slot, batch.tags - 1);  // spare threads shadow the last tag, and publish -inf
   const bool owner = slot == tag && part == 0;
@@ -87,11 +86,14 @@ crf_resident(const Emission* emissions, const Index* __restrict__ worklist, Inde
 
   // The two buffers alternate, so that nobody overwrites what a slower thread still reads.
   int turn = 0;
-  const auto publish = [&](Score score) {
+  const auto published = [&] { return reinterpret_cast<const Chunk*>(&running[turn][team]) + part; };
+  const auto write = [&](Score score) {
     turn ^= 1;
     if (part == 0) running[turn][team].at[slot] = owner ? score : forbidden();
+  };
+  const auto publish = [&](Score score) {
+    write(score);
     __syncthreads();
-    return reinterpret_cast<const Chunk*>(&running[turn][team]) + part;
   };
 
   for (Index position = Index(blockIdx.x) * TEAMS; position < sequences; position += Index(gridDim.x) * TEAMS) {
@@ -112,12 +114,24 @@ crf_resident(const Emission* emissions, const Index* __restrict__ worklist, Inde
 
     // A bool would take a predicate register, and the fold needs all of those.
     int is_undefined = chain_undefined || undefined(first);
-    Score mine = first + entry;
-    double total = 0;
-    Index node = trail.node(batch.origin(span), tag);
-    if (owner && span.length) trail.note(node, entry, 0);
-    if (member == 0 && span.length) trail.note_shift(node, 0);
-    const Chunk* before = publish(mine);
+    Score mine = 0;
+    Rebasing rebasing;
+    Index row = batch.origin(span), node = trail.node(row, tag);
+    const auto reach = [&](Score arrived, int from, Score emitted, bool walking) {
+      if (walking) mine = arrived + emitted;
+      if (walking && owner) trail.note(node, arrived, from);
+      write(mine);
+      if (!BEST_PATH) __syncthreads();
+      else if (!__syncthreads_or(walking && rebasing.suspects(mine, tag))) return;
+      const Top top = fold_column<Top>(published(), stay, part);
+      if (walking) {
+        const Score shift = rebasing.shift_for(top);
+        mine = arrived + (emitted - shift);
+        if (member == 0) trail.note_shift(row, shift);
+      }
+      publish(mine);
+    };
+    reach(entry, 0, first, span.length);
 
     for (Index step = 1; step < longest; step += AHEAD) {
       const int block_left = steps_left(longest, step), left = steps_left(span.length, step);
@@ -131,28 +145,19 @@ crf_resident(const Emission* emissions, const Index* __restrict__ worklist, Inde
 #pragma unroll
       for (int k = 0; k < AHEAD; ++k) {
         if (k > 0 && k >= block_left) break;
-        const bool walking = TEAMS == 1 || k < left;
+        row += batch.direction();
         node += batch.direction() * trail.pitch();
-        if (k == AHEAD - 1 && (step + k) % REBASE_ROWS == 0) {
-          const Score shift = fold_column<Peak>(before, stay, part).shift();
-          if (walking) mine -= shift, total += shift;
-          if (walking && member == 0) trail.note_shift(node, shift);
-          before = publish(mine);
-        }
-        const Fold incoming = fold_column<Fold>(before, column, part);
-        const Score arrived = incoming.value();
-        if (walking) mine = arrived + emitted[k];
-        if (walking && owner) trail.note(node, arrived, source_of(incoming));
-        before = publish(mine);
+        const Fold incoming = fold_column<Fold>(published(), column, part);
+        reach(incoming.value(), source_of(incoming), emitted[k], TEAMS == 1 || k < left);
       }
     }
 
     // An infinite score wins either fold, which is how one thread's NaN reaches the result.
-    before = publish(is_undefined || undefined(mine) ? infinity<Score>() : mine + exit);
-    const Fold last = fold_column<Fold>(before, stay, part);
-    const Result score = span.length ? final_score(total, last.value()) : 0;
+    publish(is_undefined || undefined(mine) ? infinity<Score>() : mine + exit);
+    const Fold last = fold_column<Fold>(published(), stay, part);
+    const double score = score_of(batch, span, rebasing.total, last.value());
     if (member == 0 && span.sequence >= 0 && scores) scores[span.sequence] = score;
-    const int last_tag = isfinite(score) ? source_of(last) : -1;
+    const int last_tag = has_path(score, last.value()) ? source_of(last) : -1;
     if (BEST_PATH) trace_back(pointers, batch.tags, span, longest, last_tag, windows[team], paths);
   }
 }

@@ -5,7 +5,7 @@
 // each transition for 16 sequences, or thin ones, which spread a few sequences over many blocks. In a tile, a lane has
 // a column or two, and the warps take turns at the tags before them. One warp starts and finishes each sequence.
 //
-// `pitch` is `tags` rounded up to 64. `scratch` is (pitch + 2 * wave, pitch), and `state` is 2 + 3 * wave zeros.
+// `pitch` is `tags` rounded up to 64. `scratch` is (pitch + 2 * wave, pitch), and `state` is 4 + 5 * wave zeros.
 //
 // Macros: THREADS, THIN (the sequences in a thin tile), and those of crf_sweep.cuh.
 #include "crf_sweep.cuh"
@@ -18,16 +18,18 @@ using Quad = Scores<4>;
 
 struct Slot {
   Index origin, length;
-  double total;  // of the shifts, or NaN once an emission is undefined
+  Rebasing rebasing;  // its total is NaN once an emission is undefined
 };
+static_assert(sizeof(Slot) <= 5 * sizeof(Index));
 
 struct Sweep {
   ChainBatch batch;
   Trail trail;
   int pitch, wave;
   Chunk* chunks;   // (pitch / CHUNK, pitch): a chunk of the transitions into each tag
-  Score* running;  // (2, wave, pitch), padded with -inf
+  Score* running;  // (2, wave, pitch), padded with -inf. The sums' emissions are only added when a row is rebased
   Slot* slots;
+  unsigned long long* suspected;  // (2): the last even and odd step at which some row may have been due for a rebase
 
   __device__ Score* scores_at(Index step, int slot) const { return running + (step % 2 * wave + slot) * pitch; }
   __device__ Index row_at(Index step, int slot) const { return slots[slot].origin + step * batch.direction(); }
@@ -55,32 +57,44 @@ __device__ inline bool arrange_transitions(const Sweep& sweep) {
   return is_undefined;
 }
 
+// Adds a row's emissions to what `arrived` at each tag, and rebases it if that is due.
+template <class Arrived> __device__ inline void reach(const Sweep& sweep, Index step, int slot, Arrived arrived) {
+  const ChainBatch& batch = sweep.batch;
+  const Index row = sweep.row_at(step, slot);
+  Rebasing rebasing = sweep.slots[slot].rebasing;
+  const Top top = fold_row<Top>(batch.tags, [&](int tag) { return arrived(tag) + batch.emission(row, tag); });
+  const Score shift = rebasing.shift_for(top);
+  for (int tag = threadIdx.x % WARP; tag < batch.tags; tag += WARP)
+    sweep.scores_at(step, slot)[tag] = arrived(tag) + (batch.emission(row, tag) - shift);
+  __syncwarp();
+  if (threadIdx.x % WARP) return;
+  sweep.slots[slot].rebasing = rebasing;
+  sweep.trail.note_shift(row, shift);
+}
+
 __device__ inline void begin(const Sweep& sweep, int slot, Span span) {
   const ChainBatch& batch = sweep.batch;
   const Index row = batch.origin(span);
   bool is_undefined = false;
   for (int tag = threadIdx.x % WARP; tag < sweep.pitch && span.length; tag += WARP) {
-    Score score = forbidden();
-    if (tag < batch.tags) {
-      is_undefined |= undefined(batch.emission(row, tag));
-      score = batch.emission(row, tag) + batch.entry(tag);
-      sweep.trail.note(sweep.trail.node(row, tag), batch.entry(tag), 0);
-    }
-    sweep.scores_at(0, slot)[tag] = score;
+    sweep.scores_at(0, slot)[tag] = forbidden();
+    if (tag >= batch.tags) continue;
+    is_undefined |= undefined(batch.emission(row, tag));
+    sweep.trail.note(sweep.trail.node(row, tag), batch.entry(tag), 0);
   }
   is_undefined = __any_sync(ALL_LANES, is_undefined);
-  if (threadIdx.x % WARP) return;
-  sweep.slots[slot] = {row, span.length, is_undefined ? not_a_number<double>() : 0};
-  if (span.length) sweep.trail.note_shift(sweep.trail.node(row, 0), 0);
+  if (threadIdx.x % WARP == 0) sweep.slots[slot] = {row, span.length, {is_undefined ? not_a_number<double>() : 0}};
+  __syncwarp();
+  if (span.length) reach(sweep, 0, slot, [&](int tag) { return batch.entry(tag); });
 }
 
+// Viterbi has added the emissions already, so it follows the back-pointers to find what arrived.
 __device__ inline void rebase(const Sweep& sweep, Index step, int slot) {
-  Score* const before = sweep.scores_at(step - 1, slot);
-  const Score shift = fold_row<Peak>(sweep.batch.tags, [&](int tag) { return before[tag]; }).shift();
-  for (int tag = threadIdx.x % WARP; tag < sweep.batch.tags; tag += WARP) before[tag] -= shift;
-  if (threadIdx.x % WARP) return;
-  sweep.slots[slot].total += shift;
-  sweep.trail.note_shift(sweep.trail.node(sweep.row_at(step, slot), 0), shift);
+  reach(sweep, step, slot, [&](int tag) {
+    if (!BEST_PATH) return sweep.scores_at(step, slot)[tag];
+    const int from = sweep.trail.pointers[sweep.trail.node(sweep.row_at(step, slot), tag)];
+    return sweep.scores_at(step - 1, slot)[from] + sweep.batch.transition(from, tag);
+  });
 }
 
 // One step of slots `first_slot...` into tags `first_tag...`. Slots from `walking` on have ended.
@@ -169,9 +183,12 @@ __device__ inline void advance_tile(const Sweep& sweep, SharedTile& shared, Inde
     const int r = i / COLUMNS, c = i % COLUMNS, slot = first_slot + r * WARPS + warp, tag = first_tag + c * WARP + lane;
     if (slot >= walking) continue;
     const Score arrived = merged[r][c].value(), emission = widened(emitted[r][c]);
-    sweep.scores_at(step, slot)[tag] = tag < tags ? arrived + emission : forbidden();
+    const Score score = tag >= tags ? forbidden() : BEST_PATH ? arrived + emission : arrived;
+    Rebasing& rebasing = sweep.slots[slot].rebasing;
+    if (BEST_PATH && rebasing.suspects(score, tag)) sweep.suspected[step % 2] = step;
+    sweep.scores_at(step, slot)[tag] = score;
     if (tag < tags) sweep.trail.note(sweep.trail.node(rows[r], tag), arrived, exact[r][c].from);
-    if (undefined(emission)) sweep.slots[slot].total = not_a_number<double>();
+    if (undefined(emission)) rebasing.total = not_a_number<double>();
   }
 }
 
@@ -195,10 +212,11 @@ __device__ inline void finish(const Sweep& sweep, int slot, Span span, bool is_u
   }
   const Score* const running = sweep.scores_at(span.length - 1, slot);
   const Fold last = fold_row<Fold>(batch.tags, [&](int tag) { return running[tag] + batch.exit(tag); });
-  const Result score = final_score(sweep.slots[slot].total, is_undefined ? infinity<Score>() : last.value());
+  const Score rest = is_undefined ? infinity<Score>() : last.value();
+  const double score = score_of(batch, span, sweep.slots[slot].rebasing.total, rest);
   if (lane == 0) scores[span.sequence] = score;
   if (!BEST_PATH) return;
-  if (!isfinite(score)) {
+  if (!has_path(score, rest)) {
     for (Index step = lane; step < span.length; step += WARP) paths[span.first + step] = -1;
   } else if (lane == 0) {
     // Rows of back-pointers are too wide to fetch ahead, and this load costs little next to the step that wrote it.
@@ -211,12 +229,13 @@ __device__ inline void finish(const Sweep& sweep, int slot, Span span, bool is_u
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 crf_tiled(const Emission* __restrict__ emissions, const Index* __restrict__ worklist, Index sequences, Index tags,
           const Score* __restrict__ transitions, const Score* __restrict__ start, const Score* __restrict__ end,
-          Result* scores, int* paths, Pointer* pointers, Score* messages, Index reversed, Index wave, Index pitch,
-          Score* scratch, unsigned long long* state) {
+          Result* scores, int* paths, Pointer* pointers, Score* messages, Score* shifts, Index reversed, Index wave,
+          Index pitch, Score* scratch, unsigned long long* state) {
   __shared__ SharedTile shared;
   const ChainBatch batch{emissions, worklist, sequences, int(tags), transitions, start, end, !BEST_PATH && reversed};
-  const Sweep sweep{batch, {pointers, messages, batch.tags, batch.reversed}, int(pitch), int(wave),
-                    reinterpret_cast<Chunk*>(scratch), scratch + pitch * pitch, reinterpret_cast<Slot*>(state + 2)};
+  const Sweep sweep{batch, {pointers, messages, shifts, batch.tags, batch.reversed}, int(pitch), int(wave),
+                    reinterpret_cast<Chunk*>(scratch), scratch + pitch * pitch, reinterpret_cast<Slot*>(state + 4),
+                    state + 2};
   TeamBarrier grid{state, gridDim.x};
   unsigned long long& chain_undefined = state[1];
   const int own_slot = threadIdx.x / WARP * gridDim.x + blockIdx.x, warps = gridDim.x * WARPS;
@@ -231,14 +250,13 @@ crf_tiled(const Emission* __restrict__ emissions, const Index* __restrict__ work
       const auto ended = [&](int slot) { return slot >= 0 && sweep.slots[slot].length <= step; };
       while (ended(walking - 1)) walking -= __syncthreads_count(ended(walking - 1 - int(threadIdx.x)));
       if (!walking) break;
-      if (step % REBASE_ROWS == 0) {
-        for (int slot = own_slot; slot < walking; slot += warps) rebase(sweep, step, slot);
-        grid.sync();
-      }
       const bool use_wide =
           WIDE > THIN && walking > WIDE / 2 && 2 * tile_count<WIDE, 2>(sweep, walking) > int(gridDim.x);
       if (use_wide) advance<WIDE, 2>(sweep, shared, step, walking);
       else advance<THIN, 1>(sweep, shared, step, walking);
+      grid.sync();
+      if (BEST_PATH && sweep.suspected[step % 2] != step) continue;
+      for (int slot = own_slot; slot < walking; slot += warps) rebase(sweep, step, slot);
       grid.sync();
     }
     for (int slot = own_slot; slot < count && scores; slot += warps)

@@ -4,7 +4,7 @@
 // state. A warp makes one tag's next list by merging the lists before it: its lanes divide those lists, and compare
 // their heads once for each entry. `lists` is (blocks, 2, tags * n), and `pointers` is (rows, tags * n).
 //
-// Macros: POINTER (holds a state), REBASE_ROWS, MOST_THREADS (of a block), and those of crf.cuh.
+// Macros: POINTER (holds a state), MOST_THREADS (of a block), and those of crf.cuh.
 #include "crf.cuh"
 
 using Pointer = POINTER;
@@ -62,39 +62,43 @@ viterbi_nbest(const Emission* __restrict__ emissions, const Index* __restrict__ 
       continue;
     }
     bool is_undefined = chain_undefined;
-    for (int state = threadIdx.x; state < states; state += blockDim.x) {
-      const Score emitted = batch.emission(span.first, state / n);
-      is_undefined |= undefined(emitted);
-      after[state] = state % n ? forbidden() : emitted + batch.entry(state / n);
-    }
-    publish();
-
-    double total = 0;
-    const Index last_row = span.first + span.length - 1;
-    for (Index row = span.first + 1; row <= last_row; ++row) {
-      if ((row - span.first) % REBASE_ROWS == 0) {
-        const Score shift = fold_row<Peak>(tags, [&](int tag) { return before[tag * n]; }).shift();
-        for (int state = threadIdx.x; state < states; state += blockDim.x) after[state] = before[state] - shift;
-        total += shift;
-        publish();
-      }
-      for (int tag = threadIdx.x / WARP; tag < tags; tag += blockDim.x / WARP) {
-        const Score emitted = batch.emission(row, tag);
+    Rebasing rebasing;
+    // Adds a row's emissions to what has arrived, in `after`, and rebases it if that is due.
+    const auto reach = [&](Index row) {
+      publish();
+      const auto best_of = [&](int tag) { return before[tag * n] + batch.emission(row, tag); };
+      const Score shift = rebasing.shift_for(fold_row<Best>(tags, best_of));
+      for (int state = threadIdx.x; state < states; state += blockDim.x) {
+        const Score emitted = batch.emission(row, state / n);
         is_undefined |= undefined(emitted);
-        merge_lists(before, tags, n, [&](int from) { return batch.transition(from, tag); }, [&](int rank, Best best) {
-          const int state = tag * n + rank;
-          if (lane == 0) after[state] = best.top + emitted, pointers[row * states + state] = best.from;
-        });
+        after[state] = before[state] + (emitted - shift);
       }
       publish();
+    };
+    for (int state = threadIdx.x; state < states; state += blockDim.x)
+      after[state] = state % n ? forbidden() : batch.entry(state / n);
+    reach(span.first);
+
+    const Index last_row = span.first + span.length - 1;
+    for (Index row = span.first + 1; row <= last_row; ++row) {
+      for (int tag = threadIdx.x / WARP; tag < tags; tag += blockDim.x / WARP) {
+        merge_lists(before, tags, n, [&](int from) { return batch.transition(from, tag); }, [&](int rank, Best best) {
+          const int state = tag * n + rank;
+          if (lane == 0) after[state] = best.top, pointers[row * states + state] = best.from;
+        });
+      }
+      reach(row);
     }
 
     // One warp ranks the endings, and each of its lanes follows its share of them back.
     is_undefined = __syncthreads_or(is_undefined);
     if (threadIdx.x >= WARP) continue;
     merge_lists(before, tags, n, [&](int tag) { return batch.exit(tag); }, [&](int rank, Best best) {
-      const Score score = final_score(total, is_undefined ? infinity<Score>() : best.top);
-      if (rank % WARP == lane) results[rank] = score, paths[last_row * n + rank] = isfinite(score) ? best.from : -1;
+      if (rank % WARP != lane) return;
+      const Score rest = is_undefined ? infinity<Score>() : best.top;
+      const double score = final_score(rebasing.total + batch.levels_of(span), rest);
+      results[rank] = score;
+      paths[last_row * n + rank] = has_path(score, rest) ? best.from : -1;
     });
     for (int rank = lane; rank < n; rank += WARP) {
       int state = paths[last_row * n + rank];

@@ -68,7 +68,7 @@ class ChainCall:
         if array.dtype.kind not in "iu" and array.size:
             raise TypeError(f"{name} must hold integers, not {array.dtype}")
         source = CPU if device_of(array) is CPU else common_device(emissions=self._emissions, **{name: array})
-        tags = form.flat(source, array)
+        tags = form.flat(source, array).copy()  # the kernels trust it, and another thread may rewrite the caller's
         bound = self._emissions.shape[-1]
         try:
             rows.check_index.run(source, tags, bound, name)

@@ -41,20 +41,30 @@ def case(tags, lengths=LENGTHS, dtype=np.float32, scale=1.0, forbidden=0.0, ties
     return Case(gold.with_values(emissions), transitions, start, end, gold)
 
 
-def best_path(emissions, transitions, start, end):
+def level_of(scores):
+    finite = scores[np.isfinite(scores)]
+    is_shared = len(finite) and ((finite > 256).all() or (finite < -256).all())
+    return min(finite, key=abs) if is_shared else scores.dtype.type(0)
+
+
+def best_path(emissions, *chain):
     """In the dtype of the transitions, with the promised order of additions."""
     if not len(emissions):
         return 0.0, []
-    best, total, pointers = emissions[0] + start, 0.0, []
-    for step in range(1, len(emissions)):
-        if step % 2048 == 0:
-            total, best = total + float(best.max()), best - best.max()
+    levels = [level_of(part) for part in chain]
+    transitions, arrived, end = (part - level for part, level in zip(chain, levels, strict=True))
+    total, limit, pointers = 0.0, 4096, []
+    for row in emissions:
+        best = arrived + row
+        if limit < abs(best.max()) < np.inf:
+            total, limit, best = total + float(best.max()), 256, arrived + (row - best.max())
         candidates = best[:, None] + transitions
         pointers.append(candidates.argmax(axis=0))
-        best = candidates.max(axis=0) + emissions[step]
+        arrived = candidates.max(axis=0)
     path = [(best + end).argmax()]
+    total += (len(emissions) - 1) * float(levels[0]) + (float(levels[1]) + float(levels[2]))
     score = total + float((best + end).max())
-    for came_from in reversed(pointers):
+    for came_from in reversed(pointers[:-1]):
         path.append(came_from[path[-1]])
     return score, path[::-1] if score > -np.inf else [-1] * len(path)
 

@@ -92,6 +92,12 @@ def levels(device):
     assert_a_level_changes_nothing(device, 3, 1e30)
 
 
+def large_scores(tags):
+    c = case(tags, [4, 3])
+    c.emissions.values[2] = -1e9
+    return lambda device: assert_decodes(device, c._replace(start=c.start + np.float32(1e9)))
+
+
 def spoilt_chain(device):
     c = case(57, [2])
     c.transitions[-1, -1] = np.nan
@@ -112,15 +118,20 @@ FAULTS = [
     (RESIDENT, BLOCK, "", 2),
     (RESIDENT, BLOCK, "", 3),
     (RESIDENT, BLOCK, "", 4),
+    (gradients(57, [3, 2]), BLOCK, "", 5),
+    (RESIDENT, "__syncthreads_or(walking", "(walking", 0),
+    (large_scores(3), "(tag == leader)", "false", 0),
+    (large_scores(130), "sweep.suspected[step % 2] = step", "", 0),
     pytest.param(spoilt_chain, "__syncthreads_or(chain_undefined)", "chain_undefined", 0, marks=slow),
     (TILED, "from + i % DEPTH * CHUNK", "from + CHUNK", 0),
     (TILED, GRID, "", 0),
-    *(pytest.param(TILED, LANES, "", n, marks=slow) for n in (0, 1)),
+    *(pytest.param(TILED, LANES, "", n, marks=slow) for n in (2, 3)),
     *(pytest.param(TILED, BLOCK, "", n, marks=slow) for n in (2, 3)),
     # The barrier between waves only keeps a read from racing with a write that could not change its outcome.
-    pytest.param(TILED, GRID, "", 2, marks=slow),
-    pytest.param(gradients(130, [3, 2]), GRID, "", 1, marks=slow),
-    (levels, "fmax(lowest, Score(0))", "Score(0)", 0),
+    pytest.param(TILED, GRID, "", 1, marks=slow),
+    pytest.param(gradients(130, [3, 2]), GRID, "", 2, marks=slow),
+    (levels, " - message[tags]", "", 0),
+    (large_scores(3), "fmax(lowest, Score(0))", "Score(0)", 0),
     (COUNTS, "batch.transition(gold[row - 1], tag)", "batch.transition(gold[row], tag)", 0),
     (COUNTS, "offsets[middle] <= row", "offsets[middle] < row", 0),
     (COUNTS, "gold[k ? row : previous]", "gold[row]", 0),

@@ -5,7 +5,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cuseq
 from cuseq import Ragged
+from cuseq._ops.rows import check_index
 from tests.crf.reference import LENGTHS, case, sums
+from tests.trust.operations import bits
 
 SIZES = [3, 57, 130]
 
@@ -196,6 +198,21 @@ def test_bad_tags_are_named(device, function, tags, error, message):
         function(*device.put((c.emissions, tags, c.transitions)))
 
 
+@pytest.mark.parametrize("function", [cuseq.crf_log_likelihood, cuseq.crf_gradients])
+def test_tags_that_are_rewritten_after_their_check_are_not_read(device, monkeypatch, function):
+    x, transitions, _, _, tags = device.put(tuple(case(3)))
+    expected = bits(device.get(function(x, tags, transitions)))
+    check = check_index.run
+
+    def check_and_rewrite(*arguments):
+        check(*arguments)
+        tags.values[:] = 2**40  # as another thread might
+
+    monkeypatch.setattr(check_index, "run", check_and_rewrite)
+    assert bits(device.get(function(x, tags, transitions))) == expected
+    assert device.get(tags).values[0] == 2**40
+
+
 def test_bad_weights_are_named(device):
     with pytest.raises(ValueError, match=r"weights must have shape \(6,\)"):
         gradients_of(device, case(3), weights=[1, 2])
@@ -207,7 +224,7 @@ def test_only_tags_on_the_gpu_cost_a_synchronisation(emulated):
     x, transitions, _, _, tags = emulated.put(tuple(case(3)))
     record = emulated.emulator.start_record()
     cuseq.crf_transition_counts(x, transitions)
-    launches = ["crf_shift", "crf_resident", "crf_score"]
+    launches = ["crf_resident", "crf_score"]
     launches += ["crf_shift", "crf_resident", "crf_marginals", "crf_count", "crf_total"]
     assert (record.launches, record.uploads, record.waits) == (launches, 1, 0)
     cuseq.crf_gradients(x, tags, transitions)

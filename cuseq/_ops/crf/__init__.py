@@ -2,7 +2,8 @@
 
 Nothing here checks its arguments or synchronises. Emissions have any float type that is no wider than the `Chain`'s,
 and results have the `Chain`'s. `tags` is None, or (rows,) int32 or int64 on the emissions' device, known to be in range
-(`rows.check_index`). Any array but the `Chain`'s may be strided.
+(`rows.check_index`) and out of any other thread's reach. Any array but the `Chain`'s may be strided. `levels.py` says
+what happens to large scores.
 
     scores, paths = viterbi(emissions, lod, chain)        # (sequences,) and int32 (rows,)
     scores, paths = nbest(emissions, lod, chain, n)       # (sequences, n) and int32 (rows, n)

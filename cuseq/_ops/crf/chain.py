@@ -9,9 +9,7 @@ from cuseq._device import Array, Device
 from cuseq._layout.lod import LoD
 
 MOST_TAGS = 65536
-# To rebase is to subtract the largest running score from all of them and add it to a float64 total. Viterbi does that
-# once in this many rows, and the sums do it at every row.
-REBASE_ROWS = 2048
+REBASE_ROWS = 2048  # only cuseq.torch's fallback still rebases by the count of rows
 
 
 class Chain(NamedTuple):

@@ -8,16 +8,18 @@ import numpy as np
 from cuseq._device import Array, threads
 from cuseq._layout.lod import LoD
 from cuseq._ops.compiled import on_kernel, readable, sequences
-from cuseq._ops.crf.chain import REBASE_ROWS, Chain
+from cuseq._ops.crf.chain import Chain
+from cuseq._ops.crf.levels import MODEST, ORDINARY, without_levels
 
 _Kernel = Callable[..., None]
+_LIMITS = ORDINARY, MODEST
 
 
 def _viterbi(kernel: _Kernel, emissions: Array, lod: LoD, chain: Chain) -> tuple[Array, Array]:
     dtype = chain.transitions.dtype
     allowed = threads.allowed()
     scores, paths = np.empty(len(lod.lengths), dtype), np.empty(len(emissions), np.int32)
-    kernel(_described(chain), REBASE_ROWS, sequences(lod, allowed), readable(emissions, dtype), scores, paths, allowed)
+    kernel(_described(chain), _LIMITS, sequences(lod, allowed), readable(emissions, dtype), scores, paths, allowed)
     return scores, paths
 
 
@@ -38,7 +40,7 @@ def _forward(
     given = readable(emissions, dtype), readable(tags, np.int64)
     kernel(_described(chain), sequences(lod, allowed), *given, scores, messages, allowed)
     if as_logarithms:
-        _take_logarithms(messages, lod, chain)
+        _take_logarithms(messages, lod, without_levels(chain)[0])
     return scores[0] if scores.ndim == 2 and not with_partitions else scores, messages
 
 
@@ -75,7 +77,9 @@ def _backward(
 
 def _described(chain: Chain) -> list[Any]:
     """The `Chain` of chain.h."""
-    return [*(readable(part, chain.transitions.dtype) for part in chain), len(chain.transitions)]
+    chain, levels = without_levels(chain)
+    parts = (readable(part, chain.transitions.dtype) for part in chain)
+    return [*parts, np.array(levels) if any(levels) else None, len(chain.transitions)]
 
 
 VITERBI = on_kernel("viterbi_cpu", _viterbi, lambda problem: f"viterbi_{problem.score_dtype}")

@@ -9,7 +9,8 @@ import numpy as np
 from cuseq._device import WARP, Array, Gpu, Kernel, kernel
 from cuseq._layout.integers import ceil_div, power_of_two_from, rounded_up
 from cuseq._layout.lod import LoD
-from cuseq._ops.crf.chain import REBASE_ROWS, Chain, Problem, pointer_dtype
+from cuseq._ops.crf.chain import Chain, Problem, pointer_dtype
+from cuseq._ops.crf.levels import MODEST, ORDINARY
 from cuseq._ops.table import Implementation, refuses_nothing
 
 _THREADS = 256
@@ -21,6 +22,8 @@ _TILE_TAGS = 64  # of its widest tile, and of crf_count's
 _COUNT_ROWS = 64  # the fewest rows that are worth a block of crf_count
 _LIST_ENTRIES = 1 << 24  # the most scratch for viterbi_nbest.cu, unless one block needs more
 
+_chain_kernel = functools.partial(kernel, ORDINARY=ORDINARY, MODEST=MODEST)
+
 
 class _Outputs(NamedTuple):
     """What a sweep writes, in the order of its parameters."""
@@ -29,6 +32,7 @@ class _Outputs(NamedTuple):
     paths: Array = None
     pointers: Array = None
     messages: Array = None
+    shifts: Array = None
     reversed: int = 0
 
 
@@ -40,7 +44,12 @@ def sweeps(operation: Callable[..., Any], best_path: bool) -> list[Implementatio
     """The implementations of an operation: one for each of the two sweep kernels."""
 
     def around(prepare_sweep: Callable[[Problem, bool], _Sweep]) -> Callable[[Problem], Callable[..., Any]]:
-        return lambda problem: functools.partial(operation, problem.device, prepare_sweep(problem, best_path))
+        def prepare(problem: Problem) -> Callable[..., Any]:
+            if operation is backward:  # its sweep reads a shifted copy of the emissions
+                problem = problem._replace(emission_dtype=problem.score_dtype)
+            return functools.partial(operation, problem.device, prepare_sweep(problem, best_path))
+
+        return prepare
 
     return [
         Implementation("crf_resident", _resident_refuses, around(_resident)),
@@ -64,12 +73,11 @@ def nbest(gpu: Gpu, emissions: Array, lod: LoD, chain: Chain, n: int) -> tuple[A
     blocks = min(count, 8 * gpu.limits.sms, max(_LIST_ENTRIES // (2 * n * width), 1))
     scores, paths = gpu.empty((count, n), dtype), gpu.empty((rows, n), np.int32)
     pointers, lists = gpu.empty((rows, width, n), pointer_dtype(width * n)), gpu.empty((blocks, 2, width, n), dtype)
-    search = kernel(
+    search = _chain_kernel(
         "viterbi_nbest",
         EMISSION=emissions.dtype,
         SCORE=dtype,
         POINTER=pointers.dtype,
-        REBASE_ROWS=REBASE_ROWS,
         MOST_THREADS=_MOST_NBEST_THREADS,
     )
     threads = min(width * WARP, _MOST_NBEST_THREADS)
@@ -92,17 +100,17 @@ def forward(
     rows, width = emissions.shape
     count = len(lod.lengths)
     dtype = chain.transitions.dtype
-    baselines = gpu.empty(rows, dtype) if with_partitions or (tags is None and not keep) else None
-    emissions = _shifted(gpu, emissions, chain, baselines)
-    partitions, scores = gpu.empty(count, np.float64), gpu.empty((2, count) if with_partitions else count, dtype)
+    emissions, shifts = gpu.contiguous(emissions), gpu.empty(rows, dtype)
+    rests, scores = gpu.empty(count, np.float64), gpu.empty((2, count) if with_partitions else count, dtype)
     messages = gpu.empty((rows, width + 1), dtype) if keep else None
-    sweep(emissions, lod, chain, _Outputs(partitions, messages=messages))
+    sweep(emissions, lod, chain, _Outputs(rests, messages=messages, shifts=shifts))
     batch = emissions, gpu.worklist(lod), count, width, *chain, _wide_tags(gpu, tags)
     score = _gradients_kernel("crf_score", emissions, chain)
     blocks = ceil_div(count * WARP, _THREADS)
-    if with_partitions:
-        gpu.launch(score, blocks, _THREADS, *batch, None, partitions, scores[0])
-    gpu.launch(score, blocks, _THREADS, *batch, baselines, partitions, scores[1] if with_partitions else scores)
+    scores_and_partitions = tuple(scores) if with_partitions else (scores, None)
+    if tags is None and not keep:
+        scores_and_partitions = None, scores
+    gpu.launch(score, blocks, _THREADS, *batch, shifts, rests, *scores_and_partitions)
     return scores, messages
 
 
@@ -120,12 +128,13 @@ def backward(
 ) -> tuple[Array, Array]:
     rows, width = emissions.shape
     dtype = chain.transitions.dtype
-    emissions = _shifted(gpu, emissions, chain, None)
+    messages = gpu.contiguous(messages)
+    emissions = _shifted(gpu, emissions, chain, messages)
     weights = None if weights is None else gpu.contiguous(weights, dtype)
     d_emissions, notes = gpu.empty((rows, width), dtype), gpu.empty((rows, 2), dtype)
     sweep(emissions, lod, chain, _Outputs(messages=d_emissions, reversed=1))
 
-    sums = emissions, gpu.contiguous(messages), _wide_tags(gpu, tags), rows, width, d_emissions, notes
+    sums = emissions, messages, _wide_tags(gpu, tags), rows, width, d_emissions, notes
     lanes = _lanes_per_row(width)
     by_sequence = gpu.worklist(lod), len(lod.lengths), gpu.contiguous(scores), weights
     marginals = _gradients_kernel("crf_marginals", emissions, chain)
@@ -142,14 +151,14 @@ def backward(
     return d_emissions, d_chain
 
 
-def _shifted(gpu: Gpu, emissions: Array, chain: Chain, baselines: Array) -> Array:
-    """The emissions minus each row's baseline, as in reference_sums.py. It also fills `baselines`, unless None."""
+def _shifted(gpu: Gpu, emissions: Array, chain: Chain, messages: Array) -> Array:
+    """The emissions minus their rows' shifts, as in reference_sums.py."""
     rows, width = emissions.shape
     shifted = gpu.empty(emissions.shape, chain.transitions.dtype)
     subtract = _gradients_kernel("crf_shift", emissions, chain)
     lanes = _lanes_per_row(width)
     blocks = ceil_div(rows * lanes, _THREADS)
-    gpu.launch(subtract, blocks, _THREADS, gpu.contiguous(emissions), rows, width, lanes, shifted, baselines)
+    gpu.launch(subtract, blocks, _THREADS, gpu.contiguous(emissions), messages, rows, width, lanes, shifted)
     return shifted
 
 
@@ -171,7 +180,8 @@ def _resident(problem: Problem, best_path: bool) -> _Sweep:
     def sweep(emissions: Array, lod: LoD, chain: Chain, outputs: _Outputs) -> None:
         count = len(lod.lengths)
         blocks = min(ceil_div(count * team, threads), gpu.limits.sms * (1024 // threads))
-        gpu.launch(resident, blocks, threads, emissions, gpu.worklist(lod), count, problem.tags, *chain, *outputs)
+        arguments = emissions, gpu.worklist(lod), count, problem.tags, *chain, *outputs
+        gpu.launch(resident, blocks, threads, *arguments)
 
     return sweep
 
@@ -185,7 +195,7 @@ def _tiled(problem: Problem, best_path: bool) -> _Sweep:
         count = len(lod.lengths)
         wave = min(count, _WAVE)
         blocks = min(ceil_div(wave, _THIN) * pitch // WARP, gpu.limits.sms)
-        scratch = gpu.empty((pitch + 2 * wave, pitch), problem.score_dtype), gpu.zeros(2 + 3 * wave, np.int64)
+        scratch = gpu.empty((pitch + 2 * wave, pitch), problem.score_dtype), gpu.zeros(4 + 5 * wave, np.int64)
         arguments = emissions, gpu.worklist(lod), count, problem.tags, *chain, *outputs, wave, pitch, *scratch
         gpu.launch(tiled, blocks, _THREADS, *arguments, cooperative=True)
 
@@ -193,20 +203,19 @@ def _tiled(problem: Problem, best_path: bool) -> _Sweep:
 
 
 def _sweep_kernel(file: str, problem: Problem, best_path: bool, **macros: int) -> Kernel:
-    return kernel(
+    return _chain_kernel(
         file,
-        EMISSION=problem.emission_dtype if best_path else problem.score_dtype,  # the sums read a converted copy
+        EMISSION=problem.emission_dtype,
         SCORE=problem.score_dtype,
         BEST_PATH=best_path,
-        REBASE_ROWS=REBASE_ROWS if best_path else 1,
         POINTER=pointer_dtype(problem.tags if best_path else 1),
         **macros,
     )
 
 
 def _gradients_kernel(function: str, emissions: Array, chain: Chain) -> Kernel:
-    scores = chain.transitions.dtype
-    return kernel("crf_gradients", function, EMISSION=emissions.dtype, SCORE=scores, THREADS=_THREADS, TILE=_TILE_TAGS)
+    dtypes = {"EMISSION": emissions.dtype, "SCORE": chain.transitions.dtype}
+    return _chain_kernel("crf_gradients", function, **dtypes, THREADS=_THREADS, TILE=_TILE_TAGS)
 
 
 def _wide_tags(gpu: Gpu, tags: Array) -> Array:

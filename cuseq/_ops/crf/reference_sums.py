@@ -11,12 +11,11 @@ import numpy as np
 from cuseq._device import Array
 from cuseq._layout.lod import LoD
 from cuseq._ops.crf.chain import Chain
-from cuseq._ops.crf.reference_walk import PIECE, groups, mark_undefined, rebase, stretches, with_ends
+from cuseq._ops.crf.levels import MODEST, without_levels
+from cuseq._ops.crf.reference_walk import PIECE, Stretch, groups, mark_undefined, shifts_beyond, stretches, with_ends
 
 # Terms that underflowed are too small to matter to a sum above this.
 _TRUSTED = 1e-200
-# A row whose first score is smaller than this in magnitude needs no baseline.
-_MODEST = 64
 
 
 class _Transitions:
@@ -24,7 +23,7 @@ class _Transitions:
 
     def __init__(self, transitions: Array) -> None:
         self.arrivals = transitions.T.astype(np.float64, order="C")
-        self.peaks = rebase(self.arrivals)
+        self.peaks = _lower(self.arrivals)
         self.factors = np.exp(self.arrivals).T
         self.allowed = (transitions > -np.inf).astype(np.float32)
 
@@ -65,19 +64,21 @@ def forward(
     with_partitions: bool = False,
     as_logarithms: bool = False,  # this implementation's messages always are
 ) -> tuple[Array, Array]:
-    chain, dtype = with_ends(chain), chain.transitions.dtype
+    chain, levels = without_levels(with_ends(chain))
+    dtype = chain.transitions.dtype
     messages = np.zeros((len(emissions), emissions.shape[1] + 1), dtype) if keep else None
-    shifted, baselines = _shifted(emissions)
-    scores = _sweep(shifted, lod, chain, 1, messages)
-    if tags is None and not keep:
-        scores += _sum_each(baselines, lod)
-    elif tags is not None:
-        gold = _path_scores(shifted, lod, chain, tags)
+    scores, shifts = _sweep(emissions, lod, chain, 1, None if messages is None else messages[:, :-1])
+    if keep:
+        messages[:, -1] = shifts
+    if tags is not None:
+        gold = _path_scores(emissions, shifts, lod, chain, tags)
         scores = np.where(gold == -np.inf, gold, gold - scores)
+    scores[scores == np.inf] = np.nan
     mark_undefined(scores, emissions, lod, chain)
-    if with_partitions:
-        totals = scores + _sum_each(baselines, lod)
-        scores = np.stack([scores, np.where(totals == np.inf, np.nan, totals)])
+    if with_partitions or (tags is None and not keep):
+        partitions = scores + _sum_each(shifts, lod) + np.where(lod.lengths, levels.of_paths(lod.lengths), 0)
+        partitions[partitions == np.inf] = np.nan
+        scores = np.stack([scores, partitions]) if with_partitions else partitions
     return scores.astype(dtype), messages
 
 
@@ -92,12 +93,12 @@ def backward(
     weights: Array = None,
     for_chain: bool = True,
 ) -> tuple[Array, Array]:
-    chain = with_ends(chain)
+    chain, _ = without_levels(with_ends(chain))
     rows, width = emissions.shape
     weights = np.ones(len(scores)) if weights is None else weights.astype(np.float64)
     weights[np.isnan(scores) & (weights != 0)] = np.nan
     weights[scores == -np.inf] = 0
-    emissions, _ = _shifted(emissions)
+    emissions = _shifted(emissions, messages)
     row_weights = weights.repeat(lod.lengths)
     firsts = lod.offsets[:-1][lod.lengths > 0]
     lasts = lod.offsets[1:][lod.lengths > 0] - 1
@@ -115,7 +116,7 @@ def backward(
         d_emissions[piece] = arrived
         if for_chain and follows[piece].any():
             before = _reached(emissions, messages, np.flatnonzero(follows[piece]) + (piece.start - 1))
-            rebase(before)
+            _lower(before)
             d_chain[2:] += transitions.counts(before, arrived[follows[piece]])
     if tags is not None:
         d_emissions[np.arange(rows), tags] += row_weights
@@ -126,18 +127,12 @@ def backward(
     return d_emissions, d_chain.astype(scores.dtype)
 
 
-def _shifted(emissions: Array) -> tuple[Array, Array]:
-    """The emissions minus each row's baseline, and the baselines.
-
-    If a row's finite scores all have one sign, its baseline is the one nearest to 0; otherwise it is 0. Subtracting
-    that never costs precision, and a huge score that the whole row shares would otherwise swamp the sums.
-    """
-    baselines = np.zeros(len(emissions))
-    rows = np.flatnonzero(np.abs(emissions[:, 0]) > _MODEST)
-    scores = emissions[rows].astype(np.float64)
-    lowest = scores.min(axis=1, where=scores > -np.inf, initial=np.inf)
-    baselines[rows] = np.nan_to_num(np.clip(0, lowest, scores.max(axis=1)), posinf=0, neginf=0)
-    return emissions.astype(np.float64) - baselines[:, None] if baselines.any() else emissions, baselines
+def _shifted(emissions: Array, messages: Array) -> Array:
+    """The emissions minus their rows' shifts. A tag that no path enters is forbidden, lest it lead on the way back."""
+    shifts, is_entered = messages[:, -1:], messages[:, :-1] > -np.inf
+    if not shifts.any() and is_entered.all():
+        return emissions
+    return np.where(is_entered, emissions.astype(np.float64) - shifts, -np.inf)
 
 
 def _sum_each(values: Array, lod: LoD) -> Array:
@@ -145,35 +140,37 @@ def _sum_each(values: Array, lod: LoD) -> Array:
     return np.bincount(np.arange(count).repeat(lod.lengths), values, count)
 
 
-def _sweep(emissions: Array, lod: LoD, chain: Chain, direction: int, messages: Array) -> Array:
-    """Each sequence's log-partition in float64, summed from its first row on or from its last row back.
+def _sweep(emissions: Array, lod: LoD, chain: Chain, direction: int, messages: Array) -> tuple[Array, Array]:
+    """Sum the paths from each sequence's first row on, or from its last row back, and fill `messages` unless None.
 
-    It fills `messages` unless that is None, including the last column of shifts if there is one.
+    Returns each sequence's log-partition without its rows' shifts, and those shifts.
     """
     width = emissions.shape[1]
     transitions = _Transitions(chain.transitions)
-    totals = np.zeros(len(lod.lengths))
+    totals, shifts = np.zeros(len(lod.lengths)), np.zeros(len(emissions), chain.transitions.dtype)
     for group in groups(lod, 4 * width):
         origins = lod.offsets[group] if direction > 0 else lod.offsets[group + 1] - 1
-        sums = emissions[origins].astype(np.float64) + chain.start
-        if messages is not None:
-            messages[origins, :width] = chain.start
-        for stretch in stretches(lod.lengths[group], width):
+        sums = np.empty((len(group), width))
+        for stretch in [Stretch(0, 1, len(group)), *stretches(lod.lengths[group], width)]:
             running = sums[: stretch.running]
             rows = stretch.rows(origins, direction)
-            found = np.empty((*rows.shape, width + 1))
-            for message, emission in zip(found, emissions[rows].astype(np.float64), strict=True):
-                message[:, width] = rebase(running)
-                message[:, :width] = incoming = transitions.log_sums(running)
-                np.add(incoming, emission, out=running)
-            totals[group[: stretch.running]] += found[:, :, width].sum(axis=0)
+            found, peaks = np.empty((*rows.shape, width)), np.empty(rows.shape)
+            for row, arrived, peak, emitted in zip(rows, found, peaks, emissions[rows].astype(np.float64), strict=True):
+                arrived[:] = transitions.log_sums(running) if stretch.begin else chain.start
+                np.add(arrived, emitted, out=running)
+                peak[:] = _lower(running)
+                if (large := shifts_beyond(MODEST, peak[:, None])) is not None:
+                    shifts[row] = large.clip(np.finfo(shifts.dtype).min, np.finfo(shifts.dtype).max)
+                    np.add(arrived, emitted - shifts[row, None], out=running)
+                    peak[:] = _lower(running)
+            totals[group[: stretch.running]] += peaks.sum(axis=0)
             if messages is not None:
-                messages[rows] = found[:, :, : messages.shape[1]]
+                messages[rows] = found
         totals[group] += _log_sum(sums + chain.end)
-    return totals
+    return totals, shifts
 
 
-def _path_scores(emissions: Array, lod: LoD, chain: Chain, tags: Array) -> Array:
+def _path_scores(emissions: Array, shifts: Array, lod: LoD, chain: Chain, tags: Array) -> Array:
     filled = lod.lengths > 0
     scores = np.zeros(len(lod.lengths))
     firsts = lod.offsets[:-1][filled]
@@ -181,7 +178,7 @@ def _path_scores(emissions: Array, lod: LoD, chain: Chain, tags: Array) -> Array
     terms = np.empty(len(tags))
     terms[1:] = chain.transitions[tags[:-1], tags[1:]]
     terms[firsts] = chain.start[tags[firsts]]
-    terms += emissions[np.arange(len(tags)), tags].astype(np.float64)
+    terms += emissions[np.arange(len(tags)), tags].astype(np.float64) - shifts
     scores[filled] = np.add.reduceat(terms, firsts) + chain.end[tags[lasts]]
     return scores
 
@@ -196,14 +193,22 @@ def _pieces(rows: int, width: int) -> Iterator[slice]:
     return (slice(at, at + size) for at in range(0, rows, size))
 
 
+def _lower(terms: Array) -> Array:
+    """Subtract from each row its largest entry, if that is finite, and return what was subtracted."""
+    peaks = terms.max(axis=1)
+    peaks[~np.isfinite(peaks)] = 0
+    terms -= peaks[:, None]
+    return peaks
+
+
 def _log_sum(terms: Array) -> Array:
     """The log-sum of each row. It overwrites `terms`."""
-    return rebase(terms) + np.log(np.exp(terms).sum(axis=1))
+    return _lower(terms) + np.log(np.exp(terms).sum(axis=1))
 
 
 def _softmax(terms: Array) -> Array:
     """The softmax of each row, in place."""
-    rebase(terms)
+    _lower(terms)
     np.exp(terms, out=terms)
     terms /= terms.sum(axis=1, keepdims=True)
     return terms

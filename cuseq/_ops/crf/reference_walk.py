@@ -1,20 +1,20 @@
 """How the NumPy code iterates over a batch: sequences of similar length together, in pieces that fit the cache."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cuseq._device import Array
 from cuseq._layout.integers import Integers, longest_first
 from cuseq._layout.lod import LoD
-from cuseq._ops.crf.chain import REBASE_ROWS, Chain
+from cuseq._ops.crf.chain import Chain
 
 PIECE = 1 << 17  # entries of a temporary array
 
 
 class Stretch(NamedTuple):
-    """Steps that the first `running` sequences of a group all take. None spans a multiple of `REBASE_ROWS`."""
+    """Steps that the first `running` sequences of a group all take."""
 
     begin: int
     end: int
@@ -39,9 +39,9 @@ def stretches(lengths: Integers, width: int) -> list[Stretch]:
     begin = 1
     running = len(lengths)
     for end, count in zip(ends.tolist(), counts.tolist(), strict=True):
-        most = 2 ** min(max(PIECE // (width * running), 1), REBASE_ROWS).bit_length() // 2  # divides REBASE_ROWS
+        most = max(PIECE // (width * running), 1)
         while begin < end:
-            found.append(Stretch(begin, min((begin // most + 1) * most, end), running))
+            found.append(Stretch(begin, min(begin + most, end), running))
             begin = found[-1].end
         running -= count
     return found
@@ -54,8 +54,7 @@ def with_ends(chain: Chain) -> Chain:
 
 
 def mark_undefined(scores: Array, emissions: Array, lod: LoD, chain: Chain) -> None:
-    """Set to NaN the score of each sequence that overflowed, or has a NaN or +inf in its rows or in the chain."""
-    scores[scores == np.inf] = np.nan
+    """Set to NaN the score of each sequence that has a NaN or +inf in its rows or in the chain."""
     if not all(part.max() < np.inf for part in chain):
         scores[lod.lengths > 0] = np.nan
     elif emissions.size and not emissions.max() < np.inf:
@@ -63,9 +62,8 @@ def mark_undefined(scores: Array, emissions: Array, lod: LoD, chain: Chain) -> N
         scores[lod.offsets.searchsorted(rows, side="right") - 1] = np.nan
 
 
-def rebase(running: Array) -> Array:
-    """Subtract from each row its largest entry, if that is finite, and return what was subtracted."""
-    shift = running.max(axis=1)
-    shift[~np.isfinite(shift)] = 0
-    running -= shift[:, None]
-    return shift
+def shifts_beyond(limits: Any, scores: Array) -> Array:
+    """Each row's largest score if that is finite and beyond its limit, or else 0. None stands for all zeros."""
+    tops = scores.max(axis=1)
+    is_large = np.abs(tops) > limits
+    return np.where(is_large & np.isfinite(tops), tops, 0) if np.count_nonzero(is_large) else None

@@ -1,0 +1,47 @@
+"""How every implementation keeps large scores from swamping the differences between paths.
+
+The *level* of the transitions, the start or the end is a large score that all their finite entries share. It is taken
+out of them before anything is added.
+
+A row's scores are `arrived + emitted`. If the largest of them is finite and beyond a limit, the row is *rebased*: that
+score is its *shift*, and its scores become `arrived + (emitted - shift)`. An offset in the emissions therefore cancels
+before it is added, and the running scores stay small. Levels and shifts are summed in float64.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cuseq._device import Array
+from cuseq._ops.crf.chain import Chain
+
+# Viterbi's limit until a sequence is first rebased. Up to there it adds exactly as Paddle does.
+ORDINARY = 4096
+# The limit otherwise, and what a level must exceed.
+MODEST = 256
+
+
+class Levels(NamedTuple):
+    transitions: float
+    start: float
+    end: float
+
+    def of_paths(self, lengths: Array) -> Array:
+        """What the levels add to every path of these lengths, none of which is 0."""
+        return (lengths - 1) * self.transitions + (self.start + self.end)
+
+
+def without_levels(chain: Chain) -> tuple[Chain, Levels]:
+    levels = Levels(*map(_level, chain))
+    if any(levels):
+        chain = Chain(*(part - level if level else part for part, level in zip(chain, levels, strict=True)))
+    return chain, levels
+
+
+def _level(scores: Array) -> float:
+    """The finite score nearest to 0, if they all have one sign. Subtracting that never costs precision."""
+    if scores is None or abs(scores.item(0)) <= MODEST:
+        return 0.0
+    lowest = scores.min(where=scores > -np.inf, initial=np.inf)
+    nearest = min(max(float(lowest), 0.0), float(scores.max()))
+    return nearest if MODEST < abs(nearest) < np.inf else 0.0
