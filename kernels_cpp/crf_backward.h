@@ -153,6 +153,7 @@ template <class T> class Smoother : Apportioner<T> {
       slot.left = 0;
     };
     for (Slots<CRF_SLOTS> slots(queue, walker, true); slots.refill(start, [](const Slot&) {}); slots.advance(1)) {
+      may_stop(slots.size() * tags * pitch / LANES<T>);
       Line<T> lines[CRF_SLOTS];
       for (int s = 0; s < slots.size(); ++s) {
         const Track& track = tracks[slots[s].scratch_index];
@@ -181,6 +182,7 @@ template <class T> class Counter : Apportioner<T> {
   double* into(Index to) const { return totals + (to + 2) * tags; }
 
   void add_staged() {
+    may_stop(staged * tags * pitch / LANES<T>);
     packed_masses.resize(staged, tags);
     for (Index i = 0; i < staged; ++i) packed_masses.set_row(i, &masses[i * pitch]);
     for (Index first = 0; first < tags; first += CHUNK) {

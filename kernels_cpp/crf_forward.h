@@ -136,6 +136,7 @@ template <class T> class ForwardSums {
       const Index steps = slots.common_steps();
       const int active = slots.size();
       for (Index step = 0; step < steps; ++step) {
+        may_stop(active * tags * pitch / LANES<T>);
         Line<T> lines[CRF_SLOTS];
         for (int s = 0; s < active; ++s) {
           const Track& track = tracks[slots[s].scratch_index];

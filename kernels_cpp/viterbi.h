@@ -72,6 +72,7 @@ template <class T> class Decoder {
       lines[i] = {best_of(track, track.done - 1), nullptr, best_of(track, track.done)};
     }
     for (Index step = 0; step < most; ++step) {
+      may_stop(count * tags * pitch / LANES<T>);
       transitions.multiply({lines, count}, threads);
       for (int i = 0; i < count; ++i) {
         reach(*tracks[i], lines[i].out, tracks[i]->done + step);

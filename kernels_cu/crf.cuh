@@ -176,7 +176,9 @@ struct Rebasing {
   int leader = 0;  // the best tag when the scores were last compared
 
   // A row is due only if some tag suspects so. That spares most rows a search for their largest score.
-  __device__ bool suspects(Score score, int tag) const { return (score > limit) | ((tag == leader) & (score < -limit)); }
+  __device__ bool suspects(Score score, int tag) const {
+    return (score > limit) | ((tag == leader) & (score < -limit));
+  }
 
   __device__ Score shift_for(Best best) {
     leader = best.from;

@@ -1,4 +1,4 @@
-// The parts of a CRF that are not sequential in time: shifted emissions, scores, marginals and expected transition counts.
+// The parts of a CRF that are not sequential in time: shifted emissions, scores, marginals and expected counts.
 //
 // `gold` is the tags whose log-likelihood is wanted, or null for the log-partition. `messages` is the forward sweep's
 // (rows, tags + 1). crf_marginals and crf_count take crf_shift's emissions. Every sum has a fixed order.

@@ -118,7 +118,7 @@ FAULTS = [
     (RESIDENT, BLOCK, "", 2),
     (RESIDENT, BLOCK, "", 3),
     (RESIDENT, BLOCK, "", 4),
-    (gradients(57, [3, 2]), BLOCK, "", 5),
+    (gradients(57, [3, 2]), BLOCK, ";", 5),
     (RESIDENT, "__syncthreads_or(walking", "(walking", 0),
     (large_scores(3), "(tag == leader)", "false", 0),
     (large_scores(130), "sweep.suspected[step % 2] = step", "", 0),
