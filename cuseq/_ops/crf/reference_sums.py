@@ -68,7 +68,7 @@ def forward(
     dtype = chain.transitions.dtype
     messages = np.zeros((len(emissions), emissions.shape[1] + 1), dtype) if keep else None
     scores, shifts = _sweep(emissions, lod, chain, 1, None if messages is None else messages[:, :-1])
-    if keep:
+    if messages is not None:
         messages[:, -1] = shifts
     if tags is not None:
         gold = _path_scores(emissions, shifts, lod, chain, tags)
