@@ -18,7 +18,12 @@ template <class T> __device__ inline T* dynamic_shared() {
   return reinterpret_cast<T*>(dynamic_bytes);
 }
 
-__device__ inline void prefetch(const void* p) { asm volatile("prefetch.global.L1 [%0];" ::"l"(p)); }
+// Only a hint. For sm_120 and sm_121, CUDA 12's assembler crashes on it in kernels that are short of registers.
+__device__ inline void prefetch(const void* p) {
+#if __CUDA_ARCH__ < 1200 || __CUDACC_VER_MAJOR__ >= 13
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(p));
+#endif
+}
 
 // Spins until other blocks have raised the counter to `target`; what they wrote before is then visible.
 __device__ inline void await_count(const unsigned long long* counter, unsigned long long target) {
