@@ -1,5 +1,6 @@
 """Finding the device of an array, or the device that a name stands for."""
 
+import contextlib
 import functools
 import re
 import sys
@@ -65,7 +66,12 @@ def device_named(name: str) -> Device:
 
 
 def all_gpus() -> list[Gpu]:
-    return [_gpu(index) for index in range(working_cupy().cuda.runtime.getDeviceCount())]
+    """The GPUs that cuseq can use. If there is none, a RuntimeError says why."""
+    gpus = []
+    for index in range(working_cupy().cuda.runtime.getDeviceCount()):
+        with contextlib.suppress(RuntimeError):
+            gpus.append(_gpu(index))
+    return gpus or [_gpu(0)]
 
 
 def _is_cupy_array_type(kind: type) -> bool:

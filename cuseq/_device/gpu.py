@@ -1,6 +1,5 @@
 """One GPU, through which the operations use CuPy."""
 
-import ctypes
 import functools
 import threading
 from collections.abc import Callable, Hashable
@@ -16,10 +15,9 @@ from cuseq._device.kernels import WIDEST_LOAD_BYTES, Kernel
 
 # Of cudaDeviceAttr: the two parts of the compute capability, the SMs, and the most shared memory of a block.
 _MAJOR, _MINOR, _SMS, _SHARED_BYTES = 75, 76, 16, 97
+_OLDEST_ARCHITECTURE = 75
 _DEFAULT_SHARED_BYTES = 48 << 10
 _MOST_BLOCKS = 2**31 - 1
-# CUDA puts an upload of up to this size into the stream's own queue: it needs no pinning and no synchronisation.
-_QUEUED_BYTES = 64 << 10
 _INTEGERS = int | np.integer | np.bool_
 _PER_THREAD_STREAM = 2  # cudaStreamPerThread: one handle that means a different stream in each thread
 
@@ -58,6 +56,9 @@ class Gpu:
         self._lock = FastRLock()
         attribute = cupy.cuda.runtime.deviceGetAttribute
         architecture = 10 * attribute(_MAJOR, index) + attribute(_MINOR, index)
+        if architecture < _OLDEST_ARCHITECTURE:
+            problem = f"the kernels need sm_{_OLDEST_ARCHITECTURE} or later, but it is sm_{architecture}"
+            raise RuntimeError(f"cannot use {self.name}: {problem}")
         self.limits = Limits(
             architecture,
             attribute(_SMS, index),
@@ -97,17 +98,10 @@ class Gpu:
     def upload(self, array: Array) -> Array:
         """A copy of a host array, which the caller may change at once."""
         self.refuse_capture()
-        return self._upload(array)
-
-    def _upload(self, array: Array) -> Array:
         # Not `cupy.asarray`: it reads a pinned source only when the stream gets there, after the call has returned.
-        if array.nbytes <= _QUEUED_BYTES and array.dtype.isnative:
-            copy = self.empty(array.shape, array.dtype)
-            pageable = array.tobytes()
-            copy.data.copy_from_host_async(ctypes.cast(pageable, ctypes.c_void_p), len(pageable))
-            return copy
-        copy = self.empty(array.shape, array.dtype.newbyteorder("="))
-        pinned.upload(array, copy, self._current_stream())
+        copy = self.empty(array.shape, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
+        if array.size:
+            pinned.upload(array, copy, self._current_stream())
         return copy
 
     def download(self, array: Array) -> Array:
@@ -130,7 +124,7 @@ class Gpu:
     def _table(self, tables: _Tables, lod: Layout, build: Callable[..., Array], *arguments: Hashable) -> Array:
         key = build, arguments
         if key not in tables:
-            tables.setdefault(key, self._upload(build(lod, *arguments)))
+            tables.setdefault(key, self.upload(build(lod, *arguments)))
         return tables[key]
 
     def _tables(self, lod: Layout) -> _Tables:

@@ -26,7 +26,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 def upload(array: Array, out: Array, stream: Any) -> None:
-    """Queue a copy of a host array into the contiguous `out`, on `stream`, which must be the current stream.
+    """Queue a copy of a host array into the contiguous `out`, on `stream`.
 
     The array is staged in pinned memory first, so the caller may change it at once.
     """
@@ -35,5 +35,5 @@ def upload(array: Array, out: Array, stream: Any) -> None:
             _in_flight.popleft()
     staging = empty(array.shape, out.dtype)
     staging[...] = array
-    out.set(staging)
+    out.set(staging, stream)
     _in_flight.append((stream.record(), staging))

@@ -1,4 +1,4 @@
-"""`Gpu.upload`, which queues small arrays directly and stages the others in pinned memory."""
+"""`Gpu.upload`, which stages every array in pinned memory, as CuPy's asynchronous copy requires."""
 
 import ml_dtypes
 import numpy as np
@@ -29,7 +29,15 @@ def test_the_source_may_change_at_once_and_nothing_synchronises(emulated, size):
     record = emulated.emulator.start_record()
     with device_named(emulated.name) as device:
         copies = [device.upload(source) for source in sources]
-    assert (record.uploads, record.waits) == (2, 0)
+    assert (record.uploads, record.pageable_uploads, record.waits) == (2, 0, 0)
     for source, copy in zip(sources, copies, strict=True):
         source[:] = 2
         assert (emulated.get(copy) == 1).all()
+
+
+def test_staging_memory_is_reused_only_once_its_copy_is_done(emulated):
+    with device_named(emulated.name) as device:
+        copies = [device.upload(np.full(3, number)) for number in range(20)]
+        assert [emulated.get(copy).tolist() for copy in copies] == [[number] * 3 for number in range(20)]
+        device.upload(np.zeros(3))
+    assert emulated.xp.get_default_pinned_memory_pool().n_free_blocks() >= 19
