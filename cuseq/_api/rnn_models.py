@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from cuseq._api.rnn_arguments import gru_cell, lstm_cell, pair
 from cuseq._api.rnn_stack import Stack, overridable_property
 from cuseq._api.rnn_stack_arguments import StackPeepholes
 from cuseq._device import Array
 from cuseq._importers.gates import GRU_KIND, LSTM_KIND
-from cuseq._importers.imported import Imported
 from cuseq._importers.keras import read_keras
 from cuseq._importers.onnx import read_onnx
-from cuseq._importers.state import read_state
+from cuseq._importers.paddle import read_paddle
 from cuseq._importers.torch_modules import read_torch
 from cuseq._ops.rnn import StackWeights
-
-Model = TypeVar("Model")
 
 
 class GRU(Stack):
@@ -87,18 +83,19 @@ class GRU(Stack):
 
         The weights are copied, and stay on their device. The model computes what the module does after `eval()`.
 
-        If the module has a hook or a `forward` of your own, a copy of it is run on a small input. The import raises
-        `ValueError` if the result differs from that of a plain GRU, and warns otherwise.
-
         Args:
             module_or_state_dict: The module, a larger model that contains it, or the state dict of either.
             prefix: The name of the GRU inside a larger model, such as `"encoder."`.
+
+        Raises:
+            ValueError: If the module has a hook or a `forward` of your own, or a weight that other code sets; or if its
+                part of the state dict holds anything but its weights.
 
         Examples:
             >>> cuseq.GRU.from_torch(torch.nn.GRU(4, 8, num_layers=2))
             <GRU layers=2, directions=1, hidden=8, float32 on cpu>
         """
-        return _built(cls, read_torch(GRU_KIND, module_or_state_dict, prefix))
+        return read_torch(GRU_KIND, module_or_state_dict, prefix).build(cls)
 
     @classmethod
     def from_paddle(cls, state_dict: Mapping[str, Any], *, prefix: str = "") -> GRU:
@@ -113,7 +110,7 @@ class GRU(Stack):
             >>> cuseq.GRU.from_paddle(state_dict, prefix="rnn.")
             <GRU layers=1, directions=1, hidden=8, float64 on cpu>
         """
-        return _built(cls, read_state(GRU_KIND, state_dict, prefix))
+        return read_paddle(GRU_KIND, state_dict, prefix).build(cls)
 
     @classmethod
     def from_onnx(cls, model_or_path: Any, *, node: str | int | None = None) -> GRU:
@@ -135,7 +132,7 @@ class GRU(Stack):
             >>> cuseq.GRU.from_onnx(helper.make_model(helper.make_graph([node], "encoder", [], [], [w, r])))
             <GRU layers=1, directions=1, hidden=8, float32 on cpu>
         """
-        return _built(cls, read_onnx(GRU_KIND, model_or_path, node))
+        return read_onnx(GRU_KIND, model_or_path, node).build(cls)
 
     @classmethod
     def from_keras(cls, layer: Any) -> GRU:
@@ -157,7 +154,7 @@ class GRU(Stack):
             >>> cuseq.GRU.from_keras(layer)
             <GRU layers=1, directions=1, hidden=8, float32 on cpu>
         """
-        return _built(cls, read_keras(GRU_KIND, layer))
+        return read_keras(GRU_KIND, layer).build(cls)
 
 
 class LSTM(Stack):
@@ -245,14 +242,14 @@ class LSTM(Stack):
             prefix: The name of the LSTM inside a larger model, such as `"encoder."`.
 
         Raises:
-            ValueError: If the module has a `proj_size`, or custom code that changes its result.
+            ValueError: If the module has a `proj_size`, or for the same causes as a GRU.
 
         Examples:
             >>> tagger = torch.nn.ModuleDict({"encoder": torch.nn.LSTM(4, 8), "head": torch.nn.Linear(8, 5)})
             >>> cuseq.LSTM.from_torch(tagger.state_dict(), prefix="encoder.")
             <LSTM layers=1, directions=1, hidden=8, float32 on cpu>
         """
-        return _built(cls, read_torch(LSTM_KIND, module_or_state_dict, prefix))
+        return read_torch(LSTM_KIND, module_or_state_dict, prefix).build(cls)
 
     @classmethod
     def from_paddle(cls, state_dict: Mapping[str, Any], *, prefix: str = "") -> LSTM:
@@ -270,7 +267,7 @@ class LSTM(Stack):
             >>> cuseq.LSTM.from_paddle(state_dict, prefix="rnn.")
             <LSTM layers=1, directions=1, hidden=8, float64 on cpu>
         """
-        return _built(cls, read_state(LSTM_KIND, state_dict, prefix))
+        return read_paddle(LSTM_KIND, state_dict, prefix).build(cls)
 
     @classmethod
     def from_onnx(cls, model_or_path: Any, *, node: str | int | None = None) -> LSTM:
@@ -292,7 +289,7 @@ class LSTM(Stack):
             >>> cuseq.LSTM.from_onnx(helper.make_model(helper.make_graph([node], "encoder", [], [], [w, r])))
             <LSTM layers=1, directions=1, hidden=8, float32 on cpu>
         """
-        return _built(cls, read_onnx(LSTM_KIND, model_or_path, node))
+        return read_onnx(LSTM_KIND, model_or_path, node).build(cls)
 
     @classmethod
     def from_keras(cls, layer: Any) -> LSTM:
@@ -314,14 +311,7 @@ class LSTM(Stack):
             >>> cuseq.LSTM.from_keras(layer)
             <LSTM layers=1, directions=2, hidden=8, float32 on cpu>
         """
-        return _built(cls, read_keras(LSTM_KIND, layer))
+        return read_keras(LSTM_KIND, layer).build(cls)
 
 
 GRU.__module__ = LSTM.__module__ = "cuseq"
-
-
-def _built(model_class: Callable[..., Model], imported: Imported) -> Model:
-    model = model_class(imported.weights, **imported.options)
-    for caveat in imported.caveats:
-        warnings.warn(f"the imported model may differ from the original: {caveat}", stacklevel=3)
-    return model

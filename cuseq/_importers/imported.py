@@ -1,15 +1,19 @@
 """The result of an importer, and the translation of another library's settings into our arguments."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from cuseq._ops.rnn import StackWeights
+
+Model = TypeVar("Model")
 
 
 class Imported(NamedTuple):
     weights: StackWeights
     options: dict[str, Any]  # the model's keyword arguments
-    caveats: list[str]  # what the importer could not check; each becomes a warning
+
+    def build(self, model_class: Callable[..., Model]) -> Model:
+        return model_class(self.weights, **self.options)
 
 
 class Setting(NamedTuple):

@@ -33,8 +33,12 @@ def read_keras(kind: CellKind, layer: Any) -> Imported:
     options = {"reverse": getattr(directions[0], "go_backwards", False)}
     for name, setting in kind.keras_settings.items():
         options |= setting.options(kind.name, name, [_setting(cell, name) for cell in cells])
+    for part in layer, *directions, *cells:
+        _refuse_added_code(kind, part)
+    for cell in cells:
+        _refuse_unknown_settings(kind, cell)
     weights = [[_weights(kind, cell) for cell in side_by_side] for side_by_side in zip(*stacks, strict=True)]
-    return Imported(weights, options, _added_code([layer, *directions, *cells]) + _unknown_settings(kind, cells))
+    return Imported(weights, options)
 
 
 def _cells(kind: CellKind, layer: Any) -> list[Any]:
@@ -72,19 +76,23 @@ def _weights(kind: CellKind, cell: Any) -> tuple[Array, ...]:
     return kind.direction("keras", w_ih, w_hh, *biases)
 
 
-def _added_code(layers: list[Any]) -> list[str]:
-    altered = {
-        layer.name
-        for layer in layers
-        if any(vars(layer).get(name) for name in ("call", "_forward_hooks", "_forward_pre_hooks"))
-    }
-    return [f"layer {name!r} has a hook or a replaced call, which the import ignores" for name in sorted(altered)]
+def _refuse_added_code(kind: CellKind, layer: Any) -> None:
+    if any(vars(layer).get(name) for name in ("call", "_forward_hooks", "_forward_pre_hooks")):
+        raise ValueError(f"cannot import {layer.name!r}, which has a hook or a replaced call; {_remedy(kind)}")
 
 
-def _unknown_settings(kind: CellKind, cells: list[Any]) -> list[str]:
-    in_use = {name for cell in cells for name, value in cell.get_config().items() if value}
-    unknown = [name for name in in_use - _HARMLESS - set(kind.keras_settings) if not name.endswith(_HARMLESS_ENDINGS)]
-    return [f"the cell has the setting {name}, which cuseq does not know and ignores" for name in sorted(unknown)]
+def _refuse_unknown_settings(kind: CellKind, cell: Any) -> None:
+    for name, value in cell.get_config().items():
+        if value and name not in _HARMLESS | kind.keras_settings.keys() and not name.endswith(_HARMLESS_ENDINGS):
+            raise ValueError(
+                f"cannot import a cell with the setting {name}, which cuseq does not know; {_remedy(kind)}"
+            )
+
+
+def _remedy(kind: CellKind) -> str:
+    return (
+        f"if that leaves the result alone, copy the weights into a plain {kind.name} with set_weights, and import that"
+    )
 
 
 def _keras_class(layer: Any) -> str:

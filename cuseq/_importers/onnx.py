@@ -1,6 +1,7 @@
 """Importing a recurrent layer from one node of an ONNX model."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from cuseq._device import Array
 from cuseq._device.optional import require
 from cuseq._importers.gates import CellKind, right_importer
 from cuseq._importers.imported import Imported, agreed
-from cuseq._importers.onnx_graph import STANDARD_DOMAINS, Graph, Origin, nodes_inside
+from cuseq._importers.onnx_graph import STANDARD_DOMAINS, Graph, nodes_inside
+from cuseq._importers.onnx_states import is_zero_or_the_callers
 
 _INPUTS = ("X", "W", "R", "B", "sequence_lens")
 # The last two affect only the layout of the node's inputs and outputs.
@@ -43,7 +45,7 @@ def _load(path: str | os.PathLike[str]) -> Any:
 
 
 def _read_node(kind: CellKind, model: Any, choice: str | int | None) -> Imported:
-    node, caveats = _chosen_node(kind.name, model, choice)
+    node = _chosen_node(kind.name, model, choice)
     attributes, unsupported = _attributes(kind, node)
     direction = attributes.get("direction", "forward")
     agreed(kind.name, "direction", [direction], ["forward", "reverse", "bidirectional"])
@@ -61,31 +63,43 @@ def _read_node(kind: CellKind, model: Any, choice: str | int | None) -> Imported
         raise ValueError(f"the node has {len(node.input)} inputs, but cuseq supports only {', '.join(roles)}")
     graph = Graph(model)
     inputs = {role: name for role, name in zip(roles, node.input, strict=False) if name}
-    caveats += _check_inputs(kind, graph, inputs)
+    _check_states(kind, graph, inputs)
+    _check_lengths(graph, inputs, time_axis=attributes.get("layout", 0))
     weights = _weights(kind, graph, inputs, directions, attributes.get("hidden_size"))
     if "P" in inputs:
         options["peepholes"] = [_peepholes(kind, graph, inputs["P"], directions, hidden=weights[0][1].shape[1])]
-    return Imported([weights], options, caveats)
+    return Imported([weights], options)
 
 
-def _chosen_node(operator: str, model: Any, choice: str | int | None) -> tuple[Any, list[str]]:
-    def is_wanted(node: Any) -> bool:
-        return node.op_type == operator and node.domain in STANDARD_DOMAINS
-
-    holders = [f"{node.op_type} {node.name!r}" for node in model.graph.node if any(map(is_wanted, nodes_inside(node)))]
-    holders += [f"function {function.name!r}" for function in model.functions if any(map(is_wanted, function.node))]
-    out_of_reach = [f"the {operator} inside {holder} is not imported" for holder in holders]
-    nodes = list(filter(is_wanted, model.graph.node))
+def _chosen_node(operator: str, model: Any, choice: str | int | None) -> Any:
+    nodes = [node for node in model.graph.node if _is_standard(operator, node)]
+    out_of_reach = list(_out_of_reach(operator, model))
     if not nodes:
-        present = {node.op_type for node in model.graph.node if node.domain in STANDARD_DOMAINS}
-        advice = right_importer(lambda other: other.name in present)
-        raise ValueError("; ".join([f"the model's main graph has no {operator} node", *out_of_reach]) + advice)
+        advice = right_importer(lambda other: any(_is_standard(other.name, node) for node in model.graph.node))
+        raise ValueError("; ".join(out_of_reach or [f"the model has no {operator} node"]) + advice)
     chosen = [node for index, node in enumerate(nodes) if choice in (None, index, node.name)]
-    if len(chosen) != 1:
+    if len(chosen) != 1 or (choice is None and out_of_reach):
         listed = ", ".join(f"{index}: {node.name!r}" for index, node in enumerate(nodes))
         problem = f"node is {choice!r}, but must be the index or name of one of the model's {operator} nodes"
         raise ValueError("; ".join([f"{problem} ({listed})", *out_of_reach]))
-    return chosen[0], out_of_reach if choice is None else []
+    return chosen[0]
+
+
+def _is_standard(operator: str, node: Any) -> bool:
+    return node.op_type == operator and node.domain in STANDARD_DOMAINS
+
+
+def _out_of_reach(operator: str, model: Any) -> Iterator[str]:
+    """Say why each of the model's other layers of this kind cannot be imported."""
+    for node in model.graph.node:
+        if any(_is_standard(operator, inner) for inner in nodes_inside(node)):
+            yield f"cannot import the {operator} inside {node.op_type} {node.name!r}, as it is not in the main graph"
+        # onnxruntime's own operator rounds the inputs of every step too, so float weights would not give its results.
+        if any(each.op_type == f"DynamicQuantize{operator}" for each in (node, *nodes_inside(node))):
+            yield f"cannot import the quantised {operator} {node.name!r}: import the model from before its quantisation"
+    for function in model.functions:
+        if any(_is_standard(operator, node) for node in function.node):
+            yield f"cannot import the {operator} inside function {function.name!r} until onnx.inliner has inlined it"
 
 
 def _attributes(kind: CellKind, node: Any) -> tuple[dict[str, Any], list[str]]:
@@ -128,22 +142,23 @@ def _activations(kind: CellKind, names: list[str], directions: int) -> dict[str,
     return {"activation": agreed(kind.name, "state function in activations", names, ["Tanh", "Relu"]).lower()}
 
 
-def _check_inputs(kind: CellKind, graph: Graph, inputs: dict[str, str]) -> list[str]:
-    """Check that the graph leaves the initial states and the lengths to the caller. Returns the caveats."""
-    caveats = []
+def _check_states(kind: CellKind, graph: Graph, inputs: dict[str, str]) -> None:
     for role in filter(inputs.__contains__, kind.onnx_states):
-        origin = graph.origin(inputs[role])
-        state = f"the node's {role} ({inputs[role]!r})"
-        if origin is Origin.OTHER:
+        if not is_zero_or_the_callers(graph, inputs[role]):
             raise ValueError(
-                f"{state} is stored or computed in the model, and not known to be zero; "
+                f"the node's {role} ({inputs[role]!r}) is not an input of the model, and not known to be zero; "
                 "drop that input from the node, and pass its value as the initial state of each call"
             )
-        if origin is Origin.RECURRENT_NODE:
-            caveats.append(f"{state} is another node's state; pass it as the initial state of each call")
-    if graph.is_constant(inputs.get("sequence_lens", "")):
-        caveats.append("the node's sequence_lens are stored in the model; each call's lengths are used instead")
-    return caveats
+
+
+def _check_lengths(graph: Graph, inputs: dict[str, str], time_axis: int) -> None:
+    """Stored lengths pass only if they say what no lengths would: that every sequence is full."""
+    name = inputs.get("sequence_lens", "")
+    if graph.is_constant(name) and np.any(graph.constant(name) != graph.size_of(inputs.get("X", ""), time_axis)):
+        raise ValueError(
+            f"the node's sequence_lens ({name!r}) are stored in the model; "
+            "drop that input from the node, and pass the lengths to each call"
+        )
 
 
 def _weights(

@@ -1,31 +1,16 @@
-"""Tracing where the values of an ONNX graph come from, and evaluating its constants."""
+"""What the values of an ONNX graph depend on, and evaluating parts of it."""
 
-import enum
 import graphlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from cuseq._device import Array
 from cuseq._device.optional import require
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-# Every element of these operators' output is an element of their first input.
-_COPYING = {
-    *("Cast", "CastLike", "Identity"),
-    *("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
-    *("Expand", "Tile"),
-    *("Gather", "GatherElements", "GatherND", "Slice", "Split"),
-}
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-
-
-class Origin(enum.IntEnum):
-    """Where the elements of a value are known to come from. A mixture counts as the highest of its parts."""
-
-    ZERO = enum.auto()
-    INPUT = enum.auto()
-    RECURRENT_NODE = enum.auto()
-    OTHER = enum.auto()
 
 
 class Graph:
@@ -33,74 +18,60 @@ class Graph:
 
     def __init__(self, model: Any) -> None:
         self._onnx = require("onnx")
-        self._opsets = model.opset_import
+        self._model = model
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._producers: dict[str, Any] = {}
+        self._stored |= {tensor.values.name: tensor for tensor in model.graph.sparse_initializer}
+        self.producers: dict[str, Any] = {}
         for node in model.graph.node:
             for name in filter(None, node.output):
-                if name in self._producers or name in self._stored:
+                if name in self.producers or name in self._stored:
                     raise ValueError(f"the graph defines {name!r} twice")
-                self._producers[name] = node
-        known = {*self._stored, *self._producers, *(value.name for value in model.graph.input)}
-        self._needs = {name: _names_read(node, known) for name, node in self._producers.items()}
+                self.producers[name] = node
+        defined = {*self._stored, *self.producers}
+        self.inputs = {value.name: value for value in model.graph.input if value.name not in defined}
+        known = {*defined, *self.inputs}
+        self._needs = {name: _names_read(node, known) for name, node in self.producers.items()}
         try:
             self._order = list(graphlib.TopologicalSorter(self._needs).static_order())
         except graphlib.CycleError as error:
             raise ValueError(f"the graph has a cycle through {error.args[1][0]!r}") from None
         self._constants = set(self._stored)
-        for name in filter(self._producers.__contains__, self._order):
-            if self._needs[name] <= self._constants and not self._producers[name].op_type.startswith(_RANDOM):
+        for name in filter(self.producers.__contains__, self._order):
+            if self._needs[name] <= self._constants and not self.producers[name].op_type.startswith(_RANDOM):
                 self._constants.add(name)
 
     def is_constant(self, name: str) -> bool:
         return name in self._constants
 
     def constant(self, name: str) -> Array:
+        """An exporter that does not fold constants leaves in the nodes that reorder the gates, so those are run."""
         try:
             if name in self._stored:
-                return self._onnx.numpy_helper.to_array(self._stored[name])
-            return self._evaluated(name)
+                return self._onnx.numpy_helper.to_array(self._dense(name))
+            return self.evaluated(name, {})
         except MemoryError:
             raise
         except Exception as error:  # onnx reports a damaged tensor or node as almost anything
             raise ValueError(f"the value {name!r} cannot be read: {error}") from None
 
-    def origin(self, name: str) -> Origin:
-        origins: dict[str, Origin] = {}
-        for each in self._ancestors(name, self._operands):
-            origins[each] = self._origin_from(each, [origins[part] for part in self._operands(each)])
-        return origins[name]
+    def size_of(self, name: str, axis: int) -> int | None:
+        """The length of a value along an axis, if the model fixes it."""
+        graph = self._onnx.shape_inference.infer_shapes(self._model, data_prop=True).graph
+        for value in *graph.input, *graph.value_info:
+            axes = value.type.tensor_type.shape.dim
+            if value.name == name and 0 <= axis < len(axes):
+                return axes[axis].dim_value or None
+        return None
 
-    def _operands(self, name: str) -> list[str]:
-        """The inputs that decide the origin of this value."""
-        operator = self._operator(name)
-        if self.is_constant(name) or operator not in {*_COPYING, "Concat", "Add", "Sub", "Mul"}:
-            return []
-        inputs = list(self._producers[name].input)
-        return inputs[:1] if operator in _COPYING else inputs
-
-    def _origin_from(self, name: str, operands: list[Origin]) -> Origin:
-        operator = self._operator(name)
-        if self.is_constant(name):
-            return Origin.OTHER if self.constant(name).any() else Origin.ZERO
-        if name not in self._producers:
-            return Origin.INPUT
-        if operator in ("GRU", "LSTM", "RNN"):
-            return Origin.RECURRENT_NODE
-        if operator == "ConstantOfShape":
-            fills = [self._onnx.numpy_helper.to_array(fill.t) for fill in self._producers[name].attribute]
-            return Origin.OTHER if any(fill.any() for fill in fills) else Origin.ZERO
-        if operator in ("Add", "Sub"):
-            return Origin.ZERO if set(operands) == {Origin.ZERO} else Origin.OTHER
-        if operator == "Mul":
-            return Origin.ZERO if Origin.ZERO in operands else Origin.OTHER
-        return max(operands, default=Origin.OTHER)
-
-    def _operator(self, name: str) -> str:
-        node = self._producers.get(name)
+    def operator(self, name: str) -> str:
+        """The standard operator that computes a value, or "" if there is none."""
+        node = self.producers.get(name)
         return node.op_type if node is not None and node.domain in STANDARD_DOMAINS else ""
 
-    def _ancestors(self, name: str, parts_of: Callable[[str], Iterable[str]]) -> list[str]:
+    def reads(self, name: str) -> Iterable[str]:
+        return self._needs.get(name, ())
+
+    def ancestors(self, name: str, parts_of: Callable[[str], Iterable[str]]) -> list[str]:
         """The value and all that it depends on through `parts_of`, in topological order."""
         wanted = {name}
         found = []
@@ -110,15 +81,32 @@ class Graph:
                 found.append(each)
         return [*wanted.difference(found), *reversed(found)]
 
-    def _evaluated(self, name: str) -> Array:
-        """Compute a constant. An exporter that does not fold constants leaves in the nodes that reorder the gates."""
-        names = self._ancestors(name, lambda each: self._needs.get(each, ()))
+    def evaluated(self, name: str, replaced: Mapping[str, Any], new_operators: Sequence[type] = ()) -> Array:
+        """Compute a value from inputs of zeros. `replaced` has other nodes for some values."""
         helper = self._onnx.helper
-        nodes = {id(self._producers[each]): self._producers[each] for each in names if each in self._producers}
-        stored = [self._stored[each] for each in names if each in self._stored]
-        graph = helper.make_graph(nodes.values(), "constant", [], [helper.make_empty_tensor_value_info(name)], stored)
-        model = helper.make_model(graph, opset_imports=self._opsets)
-        return require("onnx.reference").ReferenceEvaluator(model).run(None, {})[0]
+        names = self.ancestors(name, lambda each: replaced[each].input if each in replaced else self.reads(each))
+        producers = {**self.producers, **replaced}
+        nodes = {id(producers[each]): producers[each] for each in names if each in producers}
+        stored = [self._dense(each) for each in names if each in self._stored]
+        zeros = {each: self._zeros(each) for each in names if each in self.inputs}
+        graph = helper.make_graph(nodes.values(), "part", [], [helper.make_empty_tensor_value_info(name)], stored)
+        model = helper.make_model(graph, opset_imports=self._model.opset_import)
+        return require("onnx.reference").ReferenceEvaluator(model, new_ops=list(new_operators)).run(None, zeros)[0]
+
+    def _zeros(self, name: str) -> Array:
+        """A stand-in for an input. An axis of any size, such as the batch, gets one entry."""
+        stated = self.inputs[name].type.tensor_type
+        shape = [axis.dim_value or 1 for axis in stated.shape.dim]
+        return np.zeros(shape, self._onnx.helper.tensor_dtype_to_np_dtype(stated.elem_type))
+
+    def _dense(self, name: str) -> Any:
+        tensor, arrays = self._stored[name], self._onnx.numpy_helper
+        if not isinstance(tensor, self._onnx.SparseTensorProto):
+            return tensor
+        values, indices = arrays.to_array(tensor.values), arrays.to_array(tensor.indices)
+        dense = np.zeros(tensor.dims, values.dtype)
+        dense[np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)] = values
+        return arrays.from_array(dense, name)
 
 
 def nodes_inside(node: Any) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""`python assemble.py LIBRARY ARCHITECTURE < SOURCE > CUBIN` compiles a kernel as CuPy would, with any release of NVRTC.
+"""`python assemble.py LIBRARY ARCHITECTURE < SOURCE > CUBIN` compiles a kernel as CuPy would, with any NVRTC.
 
 It is a program of its own because a fault in the assembler ends the process, and a process can load only one NVRTC.
 """

@@ -7,7 +7,6 @@ import cuseq
 from tests.importers.common import GRU, LENGTHS, LSTM, assert_close, drawn, leaves
 
 X = drawn(4, 6, 3)
-pytestmark = pytest.mark.filterwarnings("error:the imported model")
 EVERYTHING = {"return_sequences": True, "return_state": True}
 
 
@@ -101,11 +100,11 @@ def test_a_class_is_not_known_by_its_name_alone(kind):
         kind.ours.from_keras(built(subclass(5)))
 
 
-def test_what_the_import_leaves_out_gets_a_warning(kind, monkeypatch):
+def test_what_the_import_would_leave_out_is_refused(kind, monkeypatch):
     layer = built(kind.layer(layers, 5, name="encoder"))
-    with layer.register_forward_hook(lambda *_: None), pytest.warns(UserWarning, match="'encoder' has a hook"):
+    with layer.register_forward_hook(lambda *_: None), pytest.raises(ValueError, match="'encoder', which has a hook"):
         kind.ours.from_keras(layer)
     config = layer.cell.get_config() | {"zoneout": 0.1}
     monkeypatch.setattr(type(layer.cell), "get_config", lambda _: config)
-    with pytest.warns(UserWarning, match="the setting zoneout"):
+    with pytest.raises(ValueError, match="the setting zoneout"):
         kind.ours.from_keras(layer)

@@ -14,7 +14,6 @@ import cuseq
 from tests.importers.common import GRU, LENGTHS, LSTM, assert_close, drawn, leaves
 
 X = drawn(6, 4, 3)
-pytestmark = pytest.mark.filterwarnings("error:the imported model")
 
 
 def one_node(kind=GRU, bias=True, peepholes=False, **attributes):
@@ -263,17 +262,118 @@ def loop_around(node):
     return helper.make_node("Loop", ["", ""], ["looped"], "steps", body=helper.make_graph([node], "body", [], []))
 
 
+def test_another_nodes_state_is_refused_until_the_input_is_dropped():
+    model = with_nodes(helper.make_node("GRU", ["X", "W", "R"], ["", "encoded"]))
+    model.graph.node[0].input[5] = "encoded"
+    with pytest.raises(ValueError, match=r"initial_h .* is not an input of the model.*drop that input"):
+        cuseq.GRU.from_onnx(model, node="rnn")
+    model.graph.node[0].input[5] = ""
+    assert_same(cuseq.GRU.from_onnx(model, node="rnn"), one_node())
+
+
+def test_a_node_is_not_chosen_over_one_in_a_loop_unasked():
+    model = with_nodes(loop_around(helper.make_node("GRU", ["X", "W", "R"], ["y"])))
+    with pytest.raises(ValueError, match=r"node is None.*the GRU inside Loop 'steps'"):
+        cuseq.GRU.from_onnx(model)
+    assert_same(cuseq.GRU.from_onnx(model, node=0), one_node())
+
+
+@pytest.mark.parametrize(("steps", "lengths"), [(6, [6] * 4), (6, [5] * 4), (6, [6, 6, 1, 6]), ("steps", [6] * 4)])
+def test_stored_lengths_are_refused_unless_every_sequence_is_full(steps, lengths):
+    model = one_node()
+    model.graph.initializer.append(numpy_helper.from_array(np.array(lengths, np.int32), "lengths"))
+    model.graph.input[0].CopyFrom(helper.make_tensor_value_info("X", TensorProto.FLOAT, [steps, 4, 3]))
+    if lengths == [steps] * 4:
+        assert_same(cuseq.GRU.from_onnx(model), one_node())
+    else:
+        with pytest.raises(ValueError, match=r"sequence_lens .* are stored"):
+            cuseq.GRU.from_onnx(model)
+
+
+def store_sparsely(model, name, array, flat=True):
+    indices = np.flatnonzero(array) if flat else np.argwhere(array)
+    parts = numpy_helper.from_array(array[array != 0], name), numpy_helper.from_array(indices)
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, array.shape))
+
+
+@pytest.mark.parametrize("is_an_input_too", [False, True])
+def test_a_sparse_initial_state_is_seen(kind, is_an_input_too):
+    model = one_node(kind)
+    store_sparsely(model, "h0", drawn(1, 4, 5).clip(0))
+    if not is_an_input_too:
+        del model.graph.input[2]
+    with pytest.raises(ValueError, match=r"initial_h .* not known to be zero"):
+        kind.ours.from_onnx(model)
+
+
+def test_a_state_that_the_model_does_not_define_is_refused(kind):
+    model = one_node(kind)
+    del model.graph.input[2]
+    with pytest.raises(ValueError, match=r"initial_h .* is not an input of the model"):
+        kind.ours.from_onnx(model)
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_sparse_weights(kind, flat):
+    model = one_node(kind)
+    store_sparsely(model, "R", numpy_helper.to_array(model.graph.initializer.pop(1)).clip(0), flat)
+    assert_same(kind.ours.from_onnx(model), model)
+
+
+def test_a_quantised_lstm_is_refused_as_such(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = one_node(LSTM)
+    quantize_dynamic(model, tmp_path / "small.onnx", extra_options={"DefaultTensorType": TensorProto.FLOAT})
+    with pytest.raises(ValueError, match=r"the quantised LSTM 'rnn.*before its quantisation"):
+        cuseq.LSTM.from_onnx(tmp_path / "small.onnx")
+
+
+class Streaming(torch.nn.Module):
+    """As in GTCRN, each layer takes its state from a cache, and stores the new one there before the next layer runs."""
+
+    def __init__(self, second_reads):
+        super().__init__()
+        self.first, self.second, self.second_reads = torch.nn.GRU(3, 5), torch.nn.GRU(5, 5), second_reads
+
+    def forward(self, x, cache, slot):
+        cache = cache.clone()
+        x, cache[0] = self.first(x, cache[0])
+        x, cache[1] = self.second(x, self.second_reads(cache, slot))
+        return x, cache
+
+
+def streaming(folder, second_reads, dynamic=False):
+    torch.manual_seed(0)
+    module, cache = Streaming(second_reads), drawn(2, 1, 4, 5, seed=5)
+    arguments = torch.from_numpy(X), torch.from_numpy(cache), torch.tensor([1])
+    axes = {"x": {1: "batch"}, "cache": {2: "batch"}} if dynamic else None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module, arguments, folder / "a.onnx", dynamo=False, input_names=["x", "cache"], dynamic_axes=axes
+        )
+    assert "ScatterND" in {node.op_type for node in onnx.load(folder / "a.onnx").graph.node}
+    return folder / "a.onnx", cache, module(*arguments)[0].detach().numpy()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_state_from_a_cache_that_other_layers_write_to(tmp_path, dynamic):
+    path, cache, expected = streaming(tmp_path, lambda cache, slot: cache[1], dynamic)
+    states = X.swapaxes(0, 1)
+    for node in (0, 1):
+        states, _ = cuseq.GRU.from_onnx(path, node=node)(states, cache[node])
+    assert_close([states.swapaxes(0, 1)], [expected])
+
+
 @pytest.mark.parametrize(
-    ("node", "choice", "message"),
-    [
-        (helper.make_node("GRU", ["X", "W", "R"], ["", "h0"]), "rnn", "initial_h .* is another node's state"),
-        (helper.make_node("Constant", [], ["lengths"], value_ints=[1] * 4), None, "sequence_lens are stored"),
-        (loop_around(helper.make_node("GRU", ["X", "W", "R"], ["y"])), None, "the GRU inside Loop 'steps'"),
-    ],
+    "second_reads",
+    [lambda cache, slot: cache[0], lambda cache, slot: cache.index_select(0, 1 - slot)[0]],
+    ids=["the same place", "a place that the data chooses"],
 )
-def test_what_is_left_to_the_caller_gets_a_warning(node, choice, message):
-    with pytest.warns(UserWarning, match=message):
-        assert_same(cuseq.GRU.from_onnx(with_nodes(node), node=choice), one_node())
+def test_a_state_that_another_layer_may_have_written_to_the_cache_is_refused(tmp_path, second_reads):
+    with pytest.raises(ValueError, match=r"initial_h .* is not an input of the model"):
+        cuseq.GRU.from_onnx(streaming(tmp_path, second_reads)[0], node=1)
 
 
 def test_nodes_may_come_in_any_order():
@@ -303,7 +403,9 @@ MALFORMED = {
     "defines 'W' twice": with_nodes(helper.make_node("Neg", ["R"], ["W"])),
     "'W' cannot be read": with_nodes(helper.make_node("Nonsense", ["source"], ["W"]), without="W"),
     "W .* is not stored": with_nodes(helper.make_node("RandomNormalLike", ["source"], ["W"]), without="W"),
-    "no GRU node; the GRU inside Loop 'steps'": changed(lambda graph: graph.node.append(loop_around(graph.node.pop()))),
+    "cannot import the GRU inside Loop 'steps'": changed(
+        lambda graph: graph.node.append(loop_around(graph.node.pop()))
+    ),
 }
 
 

@@ -12,7 +12,6 @@ import cuseq.torch
 from tests.importers.common import GRU, LENGTHS, assert_close, drawn, leaves
 
 X = drawn(4, 6, 3)
-pytestmark = pytest.mark.filterwarnings("error:the imported model")
 
 
 @pytest.fixture(autouse=True)
@@ -107,7 +106,7 @@ def test_paddles_projection_is_refused(cell):
 
 
 def test_a_gru_has_no_projection_to_refuse():
-    with pytest.warns(UserWarning, match="'weight_ho' is not a weight of a plain GRU"):
+    with pytest.raises(ValueError, match="'weight_ho', which is not a weight of a plain GRU"):
         cuseq.GRU.from_torch(cell_state(GRU, "", weight_ho=torch.ones(2, 5)))
 
 
@@ -160,14 +159,36 @@ def test_an_altered_weight_inside_a_cell_is_refused(kind):
 
 
 def test_two_weights_for_one_slot_are_refused(kind):
-    with pytest.raises(ValueError, match=r"'weight_ih' and 'cell\.weight_ih' are both under"):
-        kind.ours.from_torch(cell_state(kind, "") | cell_state(kind, "cell."))
+    with pytest.raises(ValueError, match=r"'weight_ih' and 'weight_ih_l0' are both under"):
+        kind.ours.from_torch(cell_state(kind, "") | kind.layer(nn, 3, 5).state_dict())
 
 
-def test_what_a_state_dict_leaves_open_gets_a_warning(kind):
-    with pytest.warns(UserWarning, match=rf"'rnn\.h0' is not a weight of a plain {kind.name}"):
-        kind.ours.from_torch(cell_state(kind, "rnn.", h0=torch.ones(5)), prefix="rnn")
+def test_a_learnt_initial_state_is_refused(kind):
+    state = cell_state(kind, "rnn.", h0=torch.ones(5))
+    with pytest.raises(ValueError, match=rf"'rnn\.h0', which is not a weight of a plain {kind.name}.*to each call"):
+        kind.ours.from_torch(state, prefix="rnn")
+    with pytest.raises(ValueError, match=r"'rnn\.h0', which is not"):
+        kind.ours.from_paddle(cell_state(kind, "rnn.0.cell.") | {"rnn.h0": torch.ones(5)}, prefix="rnn")
+
+
+def test_the_direction_of_paddles_lone_cell_is_not_guessed(kind):
     state = cell_state(kind, "cell.") | {"head.weight": torch.ones(5), "StructuredToParameterName@@": {}}
-    with pytest.warns(UserWarning, match="which way 'cell' runs"):
+    with pytest.raises(ValueError, match=r"which way 'cell' runs; pass prefix='cell\.'"):
         kind.ours.from_paddle(state)
     assert "hidden=5" in repr(kind.ours.from_paddle(state, prefix="cell."))
+
+
+def test_how_a_pytorch_model_joins_its_cells_is_not_guessed(kind):
+    model = nn.ModuleDict({"cell_fw": kind.cell(nn, 3, 5), "cell_bw": kind.cell(nn, 3, 5)})
+    for source in (model, model.state_dict()):
+        with pytest.raises(ValueError, match=r"are under prefix='cell_bw\.', prefix='cell_fw\.'"):
+            kind.ours.from_torch(source)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("make", ["layer", "cell"])
+def test_a_quantised_module_is_refused_as_such(kind, make):
+    model = torch.ao.quantization.quantize_dynamic(nn.ModuleDict({"rnn": getattr(kind, make)(nn, 3, 5)}))
+    for source in (model, model.state_dict()):
+        with pytest.raises(ValueError, match=f"a quantised {kind.name}"):
+            kind.ours.from_torch(source, prefix="rnn")

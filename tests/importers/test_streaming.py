@@ -9,12 +9,11 @@ import wave
 
 import numpy as np
 import pytest
+import torch
 
 import cuseq
 from examples import stream_speech
-from tests.importers.common import assert_close
-
-pytestmark = pytest.mark.filterwarnings("error:the imported model")
+from tests.importers.common import assert_close, drawn
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +79,13 @@ def test_files_that_the_model_cannot_take(tmp_path):
     for path, message in refused.items():
         with pytest.raises(SystemExit, match=message):
             stream_speech.read_wav(path)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_cell_of_the_models_torchscript_file(detector):
+    scripted = torch.jit.load(stream_speech.model_path().with_name("silero_vad.jit"))
+    x = drawn(2, 1, 128)
+    _, last = cuseq.LSTM.from_torch(scripted, prefix="_model.decoder.rnn")(x)
+    expected = scripted._model.decoder.rnn(torch.from_numpy(x[:, 0]))
+    assert_close(last, [state.detach().numpy()[None] for state in expected])

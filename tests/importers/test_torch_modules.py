@@ -1,6 +1,7 @@
 """`from_torch` on modules that hooks, parametrisations or subclasses have changed, against the module itself."""
 
 import copy
+import io
 
 import pytest
 import torch
@@ -9,10 +10,10 @@ from torch.nn.utils import parametrizations, parametrize, prune
 
 import cuseq
 import cuseq.torch
-from tests.importers.common import LSTM, assert_close, drawn, leaves
+from tests.importers.common import assert_close, drawn, leaves
 
 X = torch.from_numpy(drawn(6, 4, 3))
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
 
 
 def prune_twice(module, name):
@@ -72,6 +73,9 @@ class Initialised:
         for parameter in self.parameters():
             nn.init.normal_(parameter, std=0.3)
 
+    def _load_from_state_dict(self, *arguments):
+        return super()._load_from_state_dict(*arguments)
+
     def describe(self):
         return "recurrent"
 
@@ -82,11 +86,6 @@ class Flattening:
         return super().forward(x, h)
 
 
-class Doubling:
-    def forward(self, x, h=None):
-        return super().forward(2 * x, h)
-
-
 class WithAStartState:
     def permute_hidden(self, hx, permutation):
         return tuple(state + 1 for state in hx) if isinstance(hx, tuple) else hx + 1
@@ -95,11 +94,6 @@ class WithAStartState:
 class Calling:
     def __call__(self, x):
         return super().__call__(x.flip(0))
-
-
-class Keyed:
-    def forward(self, *, x):
-        return super().forward(x)
 
 
 class NormalisedCell(nn.Module):
@@ -124,7 +118,7 @@ def patched(kind):
     return module
 
 
-def test_what_leaves_the_call_alone_passes_in_silence(kind):
+def test_what_leaves_the_call_alone_is_imported(kind):
     module = derived(kind, Initialised)
     assert_same(kind.ours.from_torch(module), module)
     assert_same(kind.ours.from_torch(torch.compile(module)), module)
@@ -134,24 +128,30 @@ def test_what_leaves_the_call_alone_passes_in_silence(kind):
 @pytest.mark.parametrize(
     ("make", "named"),
     [
-        (lambda kind: derived(kind, Doubling), "its own forward"),
+        (lambda kind: derived(kind, Flattening), "its own forward"),
         (lambda kind: derived(kind, WithAStartState), "its own permute_hidden"),
         (lambda kind: derived(kind, Calling, cuseq.torch), "its own __call__"),
         (NormalisedCell, "the class NormalisedCell"),
         (patched, "its own forward"),
+        (lambda kind: torch.jit.trace(kind.layer(nn, 3, 5), X), "the class TopLevelTracedModule"),
         (lambda kind: hooked(kind, lambda module, given: given[0] + 1, before=True), "the hook <lambda>"),
         (lambda kind: hooked(kind, lambda module, given, out: (out[0].relu(), out[1])), "the hook <lambda>"),
     ],
 )
-def test_code_that_changes_the_result_is_refused(kind, make, named):
-    with pytest.raises(ValueError, match=f"with {named}, it does not compute a plain {kind.name}"):
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_code_that_may_change_the_result_is_refused(kind, make, named):
+    with pytest.raises(ValueError, match=f"with {named}, it may not compute a plain {kind.name}; .* state dict"):
         kind.ours.from_torch(make(kind))
 
 
-def test_a_change_to_the_cell_state_alone_is_refused():
-    module = hooked(LSTM, lambda module, given, out: (out[0], (out[1][0], out[1][1].clamp(-0.1, 0.1))))
-    with pytest.raises(ValueError, match="it does not compute a plain LSTM"):
-        cuseq.LSTM.from_torch(module)
+def test_an_import_runs_none_of_the_users_code(kind):
+    calls = []
+    module = hooked(kind, lambda *given: calls.append(given))
+    with pytest.raises(ValueError, match="the hook <lambda>"):
+        kind.ours.from_torch(module)
+    model = kind.ours.from_torch(module.state_dict())
+    assert not calls
+    assert_same(model, module)
 
 
 def test_a_hook_on_all_modules_is_seen(kind):
@@ -162,54 +162,65 @@ def test_a_hook_on_all_modules_is_seen(kind):
         kind.ours.from_torch(derived(kind, Initialised))
 
 
-def clip_weights(module, given):
-    module.weight_hh_l1.data.clamp_(-0.1, 0.1)
+def reloaded(module):
+    file = io.BytesIO()
+    torch.jit.save(module, file)
+    return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
-@pytest.mark.parametrize(
-    ("make", "named"),
-    [
-        (lambda kind: derived(kind, Flattening), "its own forward"),
-        (lambda kind: hooked(kind, lambda *_: None), "the hook <lambda>"),
-        (lambda kind: hooked(kind, clip_weights, before=True), "the hook clip_weights"),
-        (lambda kind: torch.jit.script(kind.cell(nn, 3, 5)), "the class RecursiveScriptModule"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_other_code_gets_a_warning_and_the_weights_that_it_uses(kind, make, named):
-    module = make(kind)
-    before = copy.deepcopy(module.state_dict())
-    with pytest.warns(UserWarning, match=named) as caught:
-        model = kind.ours.from_torch(module)
-    assert caught[0].filename == __file__
-    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
-    assert module.training
-    assert_same(model, module)
+@pytest.mark.parametrize("make", ["layer", "cell"])
+def test_pytorchs_own_module_in_torchscript(kind, make):
+    module = getattr(kind, make)(nn, 3, 5)
+    scripted = torch.jit.script(module)
+    for source in (scripted, reloaded(scripted)):
+        assert_same(kind.ours.from_torch(source), module)
 
 
-def test_a_forward_that_cannot_be_tried_gets_a_warning(kind):
-    module, plain = derived(kind, Keyed), kind.layer(nn, 3, 5)
-    prune.identity(module, "weight_hh_l0")
-    module.load_state_dict({"weight_hh_l0_orig": plain.weight_hh_l0, **plain.state_dict()}, strict=False)
-    with pytest.warns(UserWarning, match="its own forward"):
-        assert_same(kind.ours.from_torch(module), plain)
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_that_has_recorded_a_hook_is_refused(kind):
+    module = hooked(kind, lambda module, given: given[0] + 1, before=True).eval()
+    with pytest.raises(ValueError, match="the class RecursiveScriptModule"):
+        kind.ours.from_torch(reloaded(torch.jit.trace(module, X)))
 
 
-def test_a_weight_that_is_set_from_outside_gets_a_warning(kind):
+class WeightDrop(nn.Module):
+    """Sets a weight before each call, from one that it or the module holds, as AWD-LSTM and its descendants do."""
+
+    def __init__(self, module, holds_it, wrap):
+        super().__init__()
+        self.module, self.holds_it, self.wrap = module, holds_it, wrap
+        self.holder().weight_hh_l0_raw = module._parameters.pop("weight_hh_l0")
+
+    def holder(self):
+        return self if self.holds_it else self.module
+
+    def forward(self, x):
+        self.module._parameters.pop("weight_hh_l0", None)
+        self.module.weight_hh_l0 = self.wrap(nn.functional.dropout(self.holder().weight_hh_l0_raw, 0.5, self.training))
+        return self.module(x)
+
+
+@pytest.mark.parametrize("wrap", [torch.clone, nn.Parameter])
+@pytest.mark.parametrize("holds_it", [False, True])
+def test_weight_dropout_after_a_training_step_is_refused(kind, holds_it, wrap):
+    dropped = WeightDrop(kind.layer(nn, 3, 5), holds_it, wrap)
+    dropped(X)
+    for source in (dropped, dropped.state_dict()):
+        with pytest.raises(ValueError, match=r"weight_hh_l0_raw.* under their plain names"):
+            kind.ours.from_torch(source, prefix="module")
+    weights = {name: weight for name, weight in dropped.module.state_dict().items() if not name.endswith("_raw")}
+    assert_same(kind.ours.from_torch(weights | {"weight_hh_l0": dropped.holder().weight_hh_l0_raw}), dropped)
+
+
+def test_a_weight_that_is_set_from_outside_is_refused(kind):
     module = kind.layer(nn, 3, 5)
-    raw = module._parameters.pop("weight_hh_l0")
-    module.weight_hh_l0 = 2 * raw
-    with pytest.warns(UserWarning, match="a weight_hh_l0 that is not a parameter"):
-        assert_same(kind.ours.from_torch(module), module)
-
-
-def test_cells_that_a_model_joins_get_a_warning(kind):
-    with pytest.warns(UserWarning, match="how the cells .* are joined"):
-        kind.ours.from_torch(nn.ModuleDict({"cell_fw": kind.cell(nn, 3, 5), "cell_bw": kind.cell(nn, 3, 5)}))
+    module.weight_hh_l0 = 2 * module._parameters.pop("weight_hh_l0")
+    with pytest.raises(ValueError, match="a weight_hh_l0 that is not a parameter"):
+        kind.ours.from_torch(module)
 
 
 def test_a_weight_that_only_flat_weights_holds_is_refused(kind):
     module = getattr(nn, kind.name)(3, 4)
     module._flat_weights[1] = -module.weight_hh_l0
-    with pytest.raises(ValueError, match="_flat_weights, which a call reads, are not its named weights"):
+    with pytest.raises(ValueError, match="_flat_weights that are not its named weights"):
         kind.ours.from_torch(module)
