@@ -5,7 +5,8 @@ from typing import Any
 
 from cuseq._batch.depths import Depths, depth_of, entries_at, levels_above
 from cuseq._batch.fields import Field, as_field
-from cuseq._interop.columns import check_same_index
+from cuseq._interop.columns import check_same_index, is_a
+from cuseq._interop.tables import columns_of
 from cuseq._layout.integers import integers
 from cuseq._layout.lod import LoD, check_rows, check_same_offsets
 from cuseq._ragged import Ragged
@@ -22,7 +23,7 @@ def unwrapped(
     """Return the fields as flat arrays, the offsets on which `lod` and every `Ragged` must agree, and the depths."""
     if not hasattr(given, "keys"):
         raise TypeError(f"fields must be a dict of names and arrays, not {type(given).__name__}")
-    given = dict(given)
+    given = columns_of(given) if is_a(given, "pandas", "DataFrame") else dict(given)
     outer = _checked_names(per_sequence, given)
     lods = {name: value.lod for name, value in given.items() if isinstance(value, Ragged)}
     owner = "lod"  # the argument that the offsets came from, for errors

@@ -85,9 +85,7 @@ class Batch:
             per_sequence = fields.per_sequence if isinstance(fields, Batch) else ()
         if lod is None and isinstance(fields, Batch):
             lod = fields.lod
-        self._fields, self._lod, self._depths = unwrapped(fields, None if lod is None else as_lod(lod), per_sequence)
-        self._rows = shared_rows(self._fields, self._lod, self._depths)
-        shared_device({f"field {name!r}": field for name, field in self._fields.items()})
+        self._hold(*unwrapped(fields, None if lod is None else as_lod(lod), per_sequence))
         self._data_id = whole_number("data_id", data_id, least=_NEVER_GROUPED)
         self._frame_shape = None if frame_shape is None else checked_frame(frame_shape)
         self._buffers: Buffers | None = None
@@ -144,7 +142,7 @@ class Batch:
             ([[7, 8], [9]], array([1, 0]))
         """
         fields, lod, depths, labels = from_table(table, nulls)
-        return cls._of_depths(fields, lod, depths, **labels)
+        return cls({}, **labels)._hold(fields, lod, depths)
 
     @classmethod
     def concat(cls, batches: Iterable[Batch]) -> Batch:
@@ -353,10 +351,7 @@ class Batch:
             raise ValueError(f"out is on {out.device}, but the copy is to {target.name}")
         if out._buffers is None:
             out._buffers = buffers_of(out._fields)
-        out._fields = copy_fields(self._fields, target, stream, out._buffers)
-        out._lod = self._lod
-        out._depths = self._depths
-        out._rows = self._rows
+        out._hold(copy_fields(self._fields, target, stream, out._buffers), self._lod, self._depths)
         out._data_id = self._data_id
         out._frame_shape = self._frame_shape
         return out
@@ -451,13 +446,16 @@ class Batch:
 
     def _with(self, fields: Mapping[str, Field], lod: LoD | None, depths: Depths | None = None) -> Batch:
         """A batch with this one's metadata. Without `depths`, every field has an entry for each row."""
-        return Batch._of_depths(fields, lod, depths or {}, data_id=self._data_id, frame_shape=self._frame_shape)
+        batch = Batch.__new__(Batch)
+        batch._data_id, batch._frame_shape, batch._buffers = self._data_id, self._frame_shape, None
+        return batch._hold(fields, lod, depths or dict.fromkeys(fields, depth_of(lod)))
 
-    @classmethod
-    def _of_depths(cls, fields: Mapping[str, Field], lod: LoD | None, depths: Depths, **labels: Any) -> Batch:
-        outer = [name for name, depth in depths.items() if depth < depth_of(lod) and name in fields]
-        given = {**fields, **{name: wrapped(fields[name], lod, depths[name]) for name in outer}}
-        return cls(given, lod, per_sequence=outer, **labels)
+    def _hold(self, fields: Mapping[str, Field], lod: LoD | None, depths: Depths) -> Batch:
+        """Check that these flat fields agree with the offsets and with one another, and make them the contents."""
+        self._rows = shared_rows(fields, lod, depths)
+        shared_device({f"field {name!r}": field for name, field in fields.items()})
+        self._fields, self._lod, self._depths = dict(fields), lod, {name: depths[name] for name in fields}
+        return self
 
 
 # Pickles name the public class, so that they still load if this file moves.

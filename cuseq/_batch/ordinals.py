@@ -70,9 +70,14 @@ def _of_objects(label: str, objects: list[Any]) -> Ordinals:
     first_rows: dict[Any, int] = {}
     try:
         firsts = np.fromiter(map(first_rows.setdefault, objects, itertools.count()), np.int64, len(objects))
-        present = sorted(value for value in first_rows if not is_missing(value))
+        present = sorted((value for value in first_rows if not is_missing(value)), key=_exact)
     except TypeError as error:
         raise TypeError(f"{label} holds objects that have no order: {error}") from None
     ranks = np.full(len(objects), len(present), np.uint64)
     ranks[[first_rows[value] for value in present]] = np.arange(len(present))
     return ranks[firsts]
+
+
+def _exact(value: Any) -> Any:
+    """Python compares an integer with a float exactly, where NumPy's scalars would round it."""
+    return value.item() if isinstance(value, np.generic) and value.dtype.kind in "iuf" else value

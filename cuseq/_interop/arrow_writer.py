@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from cuseq._device.optional import require
 from cuseq._interop.zones import zone_of
 
+_READ_AS_TIMES = (datetime.date, datetime.time, datetime.timedelta, int)
+
 
 def arrow_rows(values: NDArray[Any]) -> Any:
     """An Arrow array with an entry for each row. Feature axes become fixed-size lists."""
@@ -30,11 +32,16 @@ def arrow_objects(objects: Any) -> Any:
     """Convert Python's objects, or lists of them. Arrow would give all times the type of the first, in microseconds."""
     pa = require("pyarrow")
     array = pa.array(objects)
-    if not pa.types.is_temporal(innermost_type(array.type)):
+    kind = innermost_type(array.type)
+    if pa.types.is_binary(kind) and any(isinstance(entry, str) for entry in _innermost(objects)):
+        raise TypeError("it mixes strings and bytes; convert them to one kind")
+    if not pa.types.is_temporal(kind):
         return array
-    times = list(_times_in(objects))
-    if len({(hasattr(time, "hour"), getattr(time, "tzinfo", None) is None) for time in times}) > 1:
-        raise TypeError("it mixes dates, timestamps with a time zone, or timestamps without; convert them to one kind")
+    times = [entry for entry in _innermost(objects) if isinstance(entry, _READ_AS_TIMES) and entry == entry]  # not NaT
+    if len(set(map(_kind_of_time, times))) > 1:
+        raise TypeError("it mixes integers, dates, or timestamps with and without a zone; convert them to one kind")
+    if pa.types.is_time(kind) and any(getattr(time, "tzinfo", None) for time in times):
+        raise TypeError("Arrow's times of day have no time zone; remove it first")
     if any(getattr(time, "nanosecond", 0) or getattr(time, "nanoseconds", 0) for time in times):
         return pa.array(objects, _in_nanoseconds(array.type))
     return array
@@ -70,12 +77,16 @@ def _check_times(times: NDArray[Any]) -> None:
         raise TypeError(f"Arrow has no type for these {times.dtype}; convert them to s, ms, us or ns with astype first")
 
 
-def _times_in(objects: Any) -> Iterator[Any]:
+def _innermost(objects: Any) -> Iterator[Any]:
     for entry in objects:
         if isinstance(entry, list | tuple) or (isinstance(entry, np.ndarray) and entry.dtype == object):
-            yield from _times_in(entry)
-        elif isinstance(entry, datetime.date | datetime.timedelta) and entry == entry:  # and so not NaT
+            yield from _innermost(entry)
+        else:
             yield entry
+
+
+def _kind_of_time(time: Any) -> tuple[bool, ...]:
+    return isinstance(time, int), isinstance(time, datetime.datetime), getattr(time, "tzinfo", None) is None
 
 
 def _in_nanoseconds(kind: Any) -> Any:

@@ -97,13 +97,14 @@ def _is_pandas(value: object) -> bool:
 
 
 def _converts_itself(column: Any) -> bool:
-    """Whether its own library gives NumPy what the Arrow reader would, so that pyarrow need not be installed."""
+    """Whether its own library gives NumPy what the Arrow reader would. That is faster, and may need no pyarrow."""
     if holds_numpy(column):
         return True
     if is_a(column, "polars", "Series"):
         return bool(_POLARS_AS_NUMPY.fullmatch(str(column.dtype))) and not column.has_nulls()
     if not _is_pandas(column):
-        return False
+        types = sys.modules["pyarrow"].types
+        return not column.null_count and (types.is_integer(column.type) or types.is_floating(column.type))
     dtype = getattr(column.dtype, "categories", column).dtype
     if hasattr(dtype, "pyarrow_dtype") or hasattr(dtype, "tz"):
         return False

@@ -171,8 +171,8 @@ def test_ordered_categories_group_by_value_and_have_no_null_key():
 
 
 def test_a_list_of_keys_is_not_rounded():
-    keys = [2**53 + 1, 2**53, 0.5]
-    assert Batch.group_by({"key": keys}, "key")["key"].tolist() == [[0.5], [2**53], [2**53 + 1]]
+    for keys in ([2**53 + 1, 2**53, 0.5], [np.int64(2**53 + 1), np.float64(2**53), 0.5]):
+        assert Batch.group_by({"key": keys, "row": range(3)}, "key")["row"].tolist() == [[2], [1], [0]]
 
 
 @pytest.mark.parametrize("read", [Batch, Batch.from_arrow, lambda columns: Batch.group_by(columns, "key")[:, 0]])
@@ -213,6 +213,12 @@ def test_a_pandas_index_is_a_column_unless_it_only_numbers_the_rows(pd):
     assert list(Batch.group_by(frame.set_index("key", append=True), "key")) == ["level_0", "key", "x"]
     with pytest.raises(ValueError, match="two columns called 'key'"):
         Batch.group_by(frame.rename_axis("key"), "key")
+
+
+def test_a_data_frame_of_fields_loses_no_index_and_merges_no_columns(pd):
+    assert list(Batch(pd.DataFrame({"key": KEYS, "x": ORDER}).set_index("key"))) == ["key", "x"]
+    with pytest.raises(ValueError, match="two columns called 'a'"):
+        Batch(pd.DataFrame(PAIRS, columns=["a", "a"]))
 
 
 def test_the_columns_of_pandas(pd):
@@ -318,7 +324,9 @@ def test_from_arrow_names_the_column_and_the_row(other, message):
         Batch.from_arrow(pa.table({"a": [[1, 2], [], [3]], "b": other}))
 
 
-@pytest.mark.parametrize("field", [scipy.sparse.eye(2, format="csr"), np.ones(2, complex), ["a", 1], [2**70, 0]])
+@pytest.mark.parametrize(
+    "field", [scipy.sparse.eye(2, format="csr"), np.ones(2, complex), ["a", 1], ["a", b"a"], [2**70, 0]]
+)
 def test_to_arrow_names_a_field_that_arrow_cannot_hold(field):
     with pytest.raises(TypeError, match="field 'x'"):
         Batch({"x": field}, [0, 2]).to_arrow()

@@ -38,13 +38,18 @@ def test_objects_keep_their_zone_and_nanoseconds():
 
 
 @pytest.mark.parametrize(
-    "first", [datetime.date(2025, 1, 1), datetime.datetime(2025, 1, 1, tzinfo=datetime.timezone.utc)]
+    "other", [5, datetime.date(2025, 1, 1), datetime.datetime(2025, 1, 1, tzinfo=datetime.timezone.utc)]
 )
-def test_objects_that_arrow_would_take_for_the_first_ones_kind_are_refused(first):
-    times = [first, datetime.datetime(2025, 1, 1, 8)]
+def test_objects_that_arrow_would_take_for_the_first_ones_kind_are_refused(other):
+    times = [datetime.datetime(2025, 1, 1, 8), other]
     for convert in (Batch({"t": np.array(times)}).to_arrow, lambda: Batch.from_arrow({"t": [times]})):
-        with pytest.raises(TypeError, match="mixes dates, timestamps with a time zone, or timestamps without"):
+        with pytest.raises(TypeError, match="mixes integers, dates, or timestamps with and without a zone"):
             convert()
+
+
+def test_a_time_of_day_does_not_lose_its_zone():
+    with pytest.raises(TypeError, match="times of day have no time zone"):
+        Batch({"t": [datetime.time(8, tzinfo=datetime.timezone.utc)]}).to_arrow()
 
 
 def test_days_go_to_arrow():
