@@ -16,7 +16,7 @@ def cores_in_quota(process: Path = Path("/proc/self")) -> int | None:
 
 def _folders(process: Path) -> Iterator[Path]:
     """The folders of those groups, as far up as they are mounted."""
-    groups = {}
+    groups: dict[str, Path] = {}
     for line in _lines(process / "cgroup"):
         _, controllers, path = line.split(":", 2)
         groups |= dict.fromkeys(controllers.split(","), Path(path))
