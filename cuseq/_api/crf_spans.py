@@ -14,7 +14,7 @@ import numpy as np
 
 from cuseq._api.crf_arguments import ChainCall
 from cuseq._api.spans import Spans, spelled_spans
-from cuseq._api.tag_schemes import Flags, TagSet
+from cuseq._api.tag_schemes import AllowedTransitions, Flags, TagSet
 from cuseq._batch import Batch
 from cuseq._device import Array, Device
 from cuseq._layout.integers import Integers, ranges
@@ -22,8 +22,8 @@ from cuseq._layout.lod import LoD
 from cuseq._ops import crf, rows
 from cuseq._ops.crf import Chain
 
-# The role of a row in its window: before the span, its first row, one of its later rows, or after it.
-_BEFORE, _FIRST, _LATER, _AFTER = range(4)
+# The role of a row in its window: before the span; its only row, or its first, a middle or its last row; or after it.
+_BEFORE, _ONLY, _FIRST, _MIDDLE, _LAST, _AFTER = range(6)
 
 
 def crf_spans(
@@ -51,6 +51,9 @@ def crf_spans(
     Returns:
         A `Batch` with the fields of `tag_spans` (`start`, `stop` and `label`) and the field `probability`.
 
+    Raises:
+        ValueError: If the names are refused by `allowed_transitions`, or there is not one for each tag.
+
     Examples:
         >>> emissions = np.log([[0.1, 0.8, 0.1], [0.1, 0.1, 0.8], [0.8, 0.1, 0.1]])
         >>> spans = cuseq.crf_spans(emissions, np.zeros((3, 3)), ["O", "B-PER", "I-PER"], lengths=[3])
@@ -61,14 +64,15 @@ def crf_spans(
     """
     call = ChainCall(emissions, transitions, start, end, lengths)
     tag_set = TagSet(tag_names, scheme)
+    scheme = tag_set.first_scheme()
     with call.device as device, np.errstate(all="ignore"):
         values, lod, chain = call.operands()
-        chain = _constrained(device, chain, tag_set)
+        chain = _constrained(device, chain, tag_set.constraints(scheme))
         tags = device.download(crf.viterbi.run(device, values, lod, chain)[1])
         spans = spelled_spans(tags, lod, tag_set)
         first_tags = tags[spans.firsts]
         windows = _Windows(spans, tag_set.label_ids[first_tags])
-        probabilities = _probabilities(device, values, chain, windows, tag_set)
+        probabilities = _probabilities(device, values, chain, windows, tag_set, scheme)
         return spans.as_batch(device, label=tag_set.labels[first_tags], probability=probabilities)
 
 
@@ -87,20 +91,25 @@ class _Windows:
         self.rows = ranges(self.first_rows, lengths)
         self.label_ids = label_ids.repeat(lengths)
         firsts, stops = spans.firsts.repeat(lengths), spans.stops.repeat(lengths)
+        is_first, is_last = self.rows == firsts, self.rows == stops - 1
         self.roles = np.select(
-            [self.rows < firsts, self.rows == firsts, self.rows < stops], [_BEFORE, _FIRST, _LATER], _AFTER
+            [self.rows < firsts, self.rows >= stops, is_first & is_last, is_first, is_last],
+            [_BEFORE, _AFTER, _ONLY, _FIRST, _LAST],
+            _MIDDLE,
         )
 
 
-def _constrained(device: Device, chain: Chain, tag_set: TagSet) -> Chain:
-    names, tags = len(tag_set.names), len(chain.transitions)
+def _constrained(device: Device, chain: Chain, allowed: AllowedTransitions) -> Chain:
+    names, tags = len(allowed.transitions), len(chain.transitions)
     if names != tags:
         raise ValueError(f"tag_names has {names} names, but there are {tags} tags")
-    rules = (device.upload(rule.astype(chain.transitions.dtype, copy=False)) for rule in tag_set.constraints())
+    rules = (device.upload(rule.astype(chain.transitions.dtype, copy=False)) for rule in allowed)
     return Chain(*(rule if given is None else rule + given for rule, given in zip(rules, chain, strict=True)))
 
 
-def _probabilities(device: Device, emissions: Array, chain: Chain, windows: _Windows, tag_set: TagSet) -> Array:
+def _probabilities(
+    device: Device, emissions: Array, chain: Chain, windows: _Windows, tag_set: TagSet, scheme: str
+) -> Array:
     xp, dtype = device.xp, chain.transitions.dtype
     if not len(windows.lod):
         return device.empty(0, dtype)
@@ -116,20 +125,21 @@ def _probabilities(device: Device, emissions: Array, chain: Chain, windows: _Win
     is_outside = ((roles == _BEFORE) | (roles == _AFTER))[:, None]
     holding = [
         log_sums(xp.where(xp.where(is_own_label, device.upload(spelling)[roles], is_outside), scores, -np.inf))
-        for spelling in _spellings(tag_set)
+        for spelling in _spellings(tag_set, scheme)
     ]
     shares = xp.exp(functools.reduce(xp.logaddexp, holding) - log_sums(scores))
     return xp.minimum(shares, 1).astype(dtype)
 
 
-def _spellings(tag_set: TagSet) -> list[Flags]:
+def _spellings(tag_set: TagSet, scheme: str) -> list[Flags]:
     """Each way to tag a span, as a (roles, tags) table of which tags with the span's label may have each role."""
-    continuation = tag_set.is_continuation
-    every = np.ones_like(continuation)
+    goes_on, is_open = tag_set.is_continuation, tag_set.is_open
+    every = np.ones_like(goes_on)
     # Starting with S or U is like starting with B: each opens a span whatever came before.
-    with_b = np.stack([every, ~continuation, continuation, ~continuation])
-    with_i = np.stack([~every, continuation, continuation, ~continuation])
-    return {"IO": [with_i], "IOB1": [with_b, with_i]}.get(tag_set.scheme, [with_b])
+    with_b = np.stack([every, ~goes_on, ~goes_on, goes_on, goes_on, ~goes_on])
+    with_i = np.stack([~every, goes_on, goes_on, goes_on, goes_on, ~goes_on])
+    with_e = np.stack([~is_open, ~is_open, is_open, is_open, ~is_open, every])
+    return {"IO": [with_i], "IOB1": [with_b, with_i], "IOE": [with_e]}.get(scheme, [with_b])
 
 
 def _minus_row_maxima(device: Device, emissions: Array) -> Array:

@@ -76,7 +76,8 @@ def tag_spans(paths: Any, tag_names: Iterable[Any], *, scheme: str | None = None
         paths: One tag for each row. It is a `Ragged` or, with `lengths`, a flat or padded array. A row whose tag is
             -1 belongs to no span.
         tag_names: The name of each tag, as in `allowed_transitions`.
-        scheme: The tagging scheme, as in `allowed_transitions`.
+        scheme: A tagging scheme, which must have all the letters that the names use. Every such scheme gives the same
+            spans.
         lengths: The length of each sequence, or a `LoD`. Leave it out if `paths` is a `Ragged`.
 
     Returns:

@@ -1,21 +1,17 @@
-"""Tagging schemes: parsing tag names such as "B-PER", and working out which transitions are allowed."""
+"""Tagging schemes: which one a set of tags follows, and which transitions it allows."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cuseq._device.caller import warn_caller
-from cuseq._ops.crf import MOST_TAGS
+from cuseq._api.tag_names import in_order, letters_and_labels
 
 Flags = NDArray[np.bool_]
 
-# The default scheme is the first that has all the letters in use, so it is never IOB1.
-_LETTERS = {"IO": "IO", "BIO": "BIO", "IOB1": "BIO", "BIOES": "BIOES", "BILOU": "BILOU", "BMES": "BMESO"}
-_PREFIX = re.compile(r"(?P<letter>[BIMELSU])(?:[-_](?P<label>.+))?|O")
-_SUFFIX = re.compile(r"(?:(?P<label>.+)[-_])?(?P<letter>[BIMELSU])|O")
+# In the order in which they are tried.
+_LETTERS = {"IO": "IO", "BIO": "BIO", "IOB1": "BIO", "IOE": "IOE", "BIOES": "BIOES", "BILOU": "BILOU", "BMES": "BMESO"}
 
 
 class AllowedTransitions(NamedTuple):
@@ -43,69 +39,89 @@ AllowedTransitions.__module__ = "cuseq"
 def allowed_transitions(tag_names: Iterable[Any], *, scheme: str | None = None) -> AllowedTransitions:
     """Build the transition, start and end scores that allow only the well-formed paths of a tagging scheme.
 
-    Pass them to `viterbi` as they are, or add them to a model's own scores. If some tag cannot occur in any
-    well-formed path, a warning names it. The number of tags has a [limit](limits.md).
+    Pass them to `viterbi` as they are, or add them to a model's own scores. The number of tags has a
+    [limit](limits.md).
 
     Args:
         tag_names: A list of names in the order of the tags, a dict from tags to names, or a dict from names to tags.
-            Names are spelled like `"B-PER"` or `"PER-B"`, with a hyphen or an underscore, or like plain `"B"`.
-            `"O"` is outside every span.
-        scheme: `"IO"`, `"BIO"`, `"IOB1"`, `"BIOES"`, `"BILOU"` or `"BMES"`. The default is the first of these that
-            has all the letters that the names use.
+            Names are spelled like `"B-PER"` or `"PER-B"`, with a hyphen or an underscore, or like plain `"B"`. The
+            letter may be in either case. `"O"` is outside every span. If no other name has a letter, `"PER"` means
+            `"I-PER"`.
+        scheme: `"IO"`, `"BIO"`, `"IOB1"`, `"IOE"`, `"BIOES"`, `"BILOU"` or `"BMES"`. The default is the first of these
+            under which every tag can occur in a well-formed path.
 
     Returns:
         An `AllowedTransitions` named tuple.
+
+    Raises:
+        ValueError: If a name cannot be read, or some tag can occur in no well-formed path.
 
     Examples:
         >>> allowed = cuseq.allowed_transitions(["O", "B-PER", "I-PER"])
         >>> allowed.transitions.tolist()  # I-PER may not follow O
         [[0.0, 0.0, -inf], [0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
     """
-    return TagSet(tag_names, scheme).constraints()
+    tag_set = TagSet(tag_names, scheme)
+    return tag_set.constraints(tag_set.first_scheme())
 
 
 class TagSet:
-    """Checked names and their scheme. The arrays have an entry for each tag."""
+    """Checked names, and the schemes that they may follow. The arrays have an entry for each tag."""
 
     def __init__(self, tag_names: Iterable[Any], scheme: str | None) -> None:
-        self.names = _in_order(tag_names)
-        letters, labels = _parsed(self.names)
-        self.scheme = _fitting_scheme(letters, scheme)
+        self.names = in_order(tag_names)
+        letters, labels = letters_and_labels(self.names)
+        self._fitting = _fitting_schemes(letters, scheme)
         self.labels = np.array(labels, object)  # such as "PER"
         self.is_inside = ~np.isin(letters, ["O"])
         self.label_ids = np.where(self.is_inside, np.unique(labels, return_inverse=True)[1], -1)
         self.is_open = np.isin(letters, list("BIM"))  # the next tag may continue its span
         self.is_continuation = np.isin(letters, list("IMEL"))  # it continues an open span with its label
 
-    def constraints(self) -> AllowedTransitions:
-        """The scheme as scores. Warns of any tags that no allowed path contains."""
-        allowed = self._allowed()
-        if len(stranded := np.flatnonzero(~_on_some_path(*allowed))):
-            listed = ", ".join(repr(self.names[tag]) for tag in stranded[:10]) + ", ..." * (len(stranded) > 10)
-            warn_caller(
-                f"under {self.scheme}, no well-formed path holds {listed}, so decoding will never return them; "
-                "add the tags that start or end their spans, or pass another scheme="
-            )
-        return AllowedTransitions(*map(_scores, allowed))
+    def schemes(self) -> Iterator[str]:
+        """Those under which every tag is on some path."""
+        return (scheme for scheme in self._fitting if not self._stranded(scheme))
 
-    def _allowed(self) -> tuple[Flags, Flags, Flags]:
+    def first_scheme(self) -> str:
+        if scheme := next(self.schemes(), None):
+            return scheme
+        closest = min(self._fitting, key=lambda scheme: len(self._stranded(scheme)))
+        stranded = self._stranded(closest)
+        listed = ", ".join(map(repr, stranded[:10])) + ", ..." * (len(stranded) > 10)
+        others = ", and no other scheme reaches every tag" if len(self._fitting) > 1 else ""
+        raise ValueError(
+            f"under {closest}, no well-formed path holds {listed}{others}; add the tags that start or end their spans, "
+            'name them "O", or decode with no constraints and use tag_spans'
+        )
+
+    def constraints(self, scheme: str) -> AllowedTransitions:
+        return AllowedTransitions(*map(_scores, self.allowed(scheme)))
+
+    def allowed(self, scheme: str) -> tuple[Flags, Flags, Flags]:
         """Which transitions, first tags and last tags are allowed."""
+        every = np.ones_like(self.is_inside)
         # IOB1 uses B only straight after another span with the same label.
-        opens_with_i = self.scheme in ("IO", "IOB1")
-        needs_open_span = self.is_inside & ~self.is_continuation if opens_with_i else self.is_continuation
-        may_end = np.ones(len(self.names), bool) if self.scheme in ("IO", "IOB1", "BIO") else ~self.is_open
+        with_i = self.is_continuation | ~self.is_inside
+        may_start = with_i if scheme in ("IO", "IOB1", "IOE") else ~self.is_continuation
+        may_end = every if scheme in ("IO", "IOB1", "BIO") else ~self.is_open
+        may_follow_open = every if scheme == "IOB1" else self.is_continuation
         same_span = self.is_open[:, None] & (self.label_ids[:, None] == self.label_ids)
-        return np.where(needs_open_span, same_span, may_end[:, None]), ~needs_open_span, may_end
+        return (may_end[:, None] & may_start) | (same_span & may_follow_open), may_start, may_end
+
+    def _stranded(self, scheme: str) -> list[str]:
+        """The names of the tags that are on no path."""
+        return [self.names[tag] for tag in np.flatnonzero(~_on_some_path(*self.allowed(scheme)))]
 
 
-def _fitting_scheme(letters: list[str], scheme: str | None) -> str:
+def _fitting_schemes(letters: list[str], scheme: str | None) -> list[str]:
+    """The schemes that have all these letters; or only `scheme`, if it is given."""
     if scheme not in (None, *_LETTERS):
         raise ValueError(f"scheme must be one of {', '.join(_LETTERS)}, not {scheme!r}")
     fitting = [name for name, known in _LETTERS.items() if set(letters) <= set(known) and scheme in (None, name)]
     if not fitting:
         expected = scheme or f"any one of {', '.join(_LETTERS)}"
         raise ValueError(f"tag_names use the letters {''.join(sorted(set(letters)))}, which do not fit {expected}")
-    return fitting[0]
+    return fitting
 
 
 def _on_some_path(transitions: Flags, start: Flags, end: Flags) -> Flags:
@@ -117,40 +133,6 @@ def _reached(transitions: Flags, tags: Flags) -> Flags:
     while ((more := tags | transitions.any(axis=0, where=tags[:, None])) != tags).any():
         tags = more
     return tags
-
-
-def _in_order(tag_names: Iterable[Any]) -> list[str]:
-    names = list(tag_names)
-    if len(names) > MOST_TAGS:
-        raise ValueError(f"tag_names has {len(names)} tags, but the limit is {MOST_TAGS}")
-    if isinstance(tag_names, Mapping):
-        by_name = all(isinstance(key, str) for key in tag_names)
-        name_of = {tag: name for name, tag in tag_names.items()} if by_name else tag_names
-        if set(name_of) != set(range(len(names))):
-            raise ValueError(f"tag_names is a dict, so its tags must be the integers 0 to {len(names) - 1}, each once")
-        names = [name_of[tag] for tag in range(len(names))]
-    if isinstance(tag_names, str | set | frozenset) or not all(isinstance(name, str) for name in names):
-        raise TypeError("tag_names must be a list of strings, in the order of the tags")
-    if not names:
-        raise ValueError("tag_names is empty")
-    return names
-
-
-def _parsed(names: list[str]) -> tuple[list[str], list[str]]:
-    """Split each name into its letter and its label: "B-PER" into "B" and "PER"."""
-    spelling = max(_PREFIX, _SUFFIX, key=lambda pattern: sum(bool(pattern.fullmatch(name)) for name in names))
-    letters, labels = [], []
-    for index, name in enumerate(names):
-        match = spelling.fullmatch(name)
-        if not match:
-            example = "B-PER" if spelling is _PREFIX else "PER-B"
-            raise ValueError(
-                f'tag_names[{index}] is {name!r}, but must be spelled like "{example}" or "B"; '
-                'use "O" for every tag that is outside spans, including padding'
-            )
-        letters.append(match["letter"] or "O")
-        labels.append(match["label"] or "")
-    return letters, labels
 
 
 def _scores(allowed: Flags) -> NDArray[np.float32]:

@@ -7,7 +7,7 @@ import numpy as np
 from cuseq import Ragged
 
 # The letters of a span of one row, then of the first, a middle and the last row of a longer one.
-LETTERS = {"IO": "IIII", "BIO": "BBII", "IOB1": "IIII", "BIOES": "SBIE", "BILOU": "UBIL", "BMES": "SBME"}
+LETTERS = {"IO": "IIII", "BIO": "BBII", "IOB1": "IIII", "IOE": "EIIE", "BIOES": "SBIE", "BILOU": "UBIL", "BMES": "SBME"}
 
 
 def names_of(scheme, labels=("PER", "LOC")):

@@ -145,6 +145,40 @@ def test_bad_names_are_reported():
     emissions, transitions, *_ = random_model(3, [2])
     with pytest.raises(ValueError, match="tag_names has 5 names, but there are 3 tags"):
         cuseq.crf_spans(emissions, transitions, BIO)
-    with pytest.warns(UserWarning, match="no well-formed path holds 'I-LOC'") as caught:
+    with pytest.raises(ValueError, match="no well-formed path holds 'I-LOC'"):
         cuseq.crf_spans(emissions, transitions, ["O", "B-PER", "I-LOC"])
-    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("names", "scheme"), [(["O", "I-PER", "I-LOC", "B-LOC"], "IOB1"), (["O", "I-PER", "E-PER", "E-LOC"], "IOE")]
+)
+def test_the_default_scheme_reaches_every_tag(device, names, scheme):
+    model = random_model(4, LENGTHS)
+    expected = [enumerated(sequence, *model[1:], names, scheme) for sequence in model[0].to_list()]
+    assert_same_spans(run(device, model, names), expected, 1e-10)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("I-PER I-PER O I-LOC B-LOC", [(0, 2, "PER"), (3, 4, "LOC"), (4, 5, "LOC")]),
+        ("I-P E-P O E-P", [(0, 2, "P"), (3, 4, "P")]),
+        ("E-MAIL-B E-MAIL-I O", [(0, 2, "E-MAIL")]),
+        ("B-VITAMIN-E I-VITAMIN-E O", [(0, 2, "VITAMIN-E")]),
+        ("B-S I-S O", [(0, 2, "S")]),
+        ("PER PER O LOC", [(0, 2, "PER"), (3, 4, "LOC")]),
+        ("work-of-art loc loc o", [(0, 1, "work-of-art"), (1, 3, "loc")]),
+        ("b-per i-per o", [(0, 2, "per")]),
+        ("per_s per_b per_e", [(0, 1, "per"), (1, 3, "per")]),
+        ("O O", []),
+    ],
+)
+def test_every_function_reads_the_same_entities(text, expected):
+    names = sorted(set(text.split()))
+    tags = [names.index(name) for name in text.split()]
+    emissions, free = Ragged.from_list([30 * np.eye(len(names))[tags]]), np.zeros((len(names), len(names)))
+    _, paths = cuseq.viterbi(emissions, **cuseq.allowed_transitions(names)._asdict())
+    assert paths.tolist() == [tags]
+    assert listed(cuseq.tag_spans(paths, names)) == [expected]
+    assert_same_spans(listed(cuseq.crf_spans(emissions, free, names)), [[(*span, 1) for span in expected]], 1e-10)
