@@ -16,3 +16,8 @@ def recurrent_module(state: State, mode: str) -> State:
     held = state | state["_buffers"] | state["_parameters"]  # pruning and weight norm leave a plain attribute
     lacking = {"mode": mode, "proj_size": 0, "_flat_weights_names": names, "_flat_weights": list(map(held.get, names))}
     return lacking | state
+
+
+def crf_module(state: State) -> State:
+    """A `cuseq.torch.CRF`. Up to format 2 it took any mask, and had no `strict_mask`."""
+    return {"strict_mask": False} | state

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cuseq._layout.lod import LoD, check_rows, lod_of_lengths
+from cuseq.torch._assertions import assert_once_exported
 from cuseq.torch._dtypes import holds_integers
 from cuseq.torch._fallback import fallback_reason
 from cuseq.torch._forms import Flat, Jagged, check_tensor, cumulative_offsets
@@ -33,8 +34,11 @@ def read(name: str, given: Tensor, lengths: Any) -> tuple[Tensor, Form]:
     else:
         form = Flat(offsets_from(lengths, given))
     rows = form.flatten(given)
-    if fallback_reason(rows) and is_readable(form.offsets):
+    if not fallback_reason(rows):
+        return rows, form
+    if is_readable(form.offsets):
         check_rows(name, untraced_shape(rows)[0], LoD(_numbers(form.offsets)))
+    assert_once_exported(form.offsets[-1] == rows.shape[0], f"lengths must add up to the rows of {name}")
     return rows, form
 
 
@@ -65,6 +69,7 @@ def offsets_from(lengths: Any, rows: Tensor) -> Tensor:
         return checked_offsets(lengths)
     if is_readable(lengths):
         lod_of_lengths(_numbers(lengths))  # for its errors
+    assert_once_exported(lengths >= 0, "lengths must not be negative")
     return cumulative_offsets(lengths)
 
 

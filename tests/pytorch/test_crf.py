@@ -1,5 +1,6 @@
 """`cuseq.torch.CRF` beside `torchcrf.CRF`."""
 
+import copy
 import pickle
 import re
 
@@ -13,7 +14,7 @@ from cuseq.torch import CRF
 from tests.pytorch.common import assert_close, jagged, with_gradients
 
 NAMES = ["O", "B-A", "I-A", "B-B", "I-B"]
-pytestmark = pytest.mark.filterwarnings("ignore:where received a uint8", "error:the CRF's mask")
+pytestmark = pytest.mark.filterwarnings("ignore:where received a uint8")
 
 
 def twins(where="cpu", batch_first=True, **options):
@@ -48,7 +49,7 @@ def test_results_and_gradients(where, batch_first, mask_type, reduction):
 
 
 def test_masks_with_holes_and_empty_sequences(where):
-    ours, theirs = twins(where)
+    ours, theirs = twins(where, strict_mask=False)
     emissions, tags, _ = batch([0] * 3, where, width=4)
     mask = torch.tensor([[0, 1, 0, 1], [0, 0, 0, 0], [1, 0, 1, 1]], device=where)
     kept = mask.bool()
@@ -65,7 +66,7 @@ def test_masks_with_holes_and_empty_sequences(where):
 
 @pytest.mark.parametrize("lengths", [[], [0, 0]])
 def test_empty_batches(where, lengths):
-    ours, _ = twins(where)
+    ours, _ = twins(where, strict_mask=False)
     emissions, tags, mask = batch(lengths, where)
     scores, *gradients = answers(ours, emissions, emissions, tags, mask, "none")
     assert scores.tolist() == lengths and not any(gradient.any() for gradient in gradients)
@@ -220,9 +221,9 @@ def test_other_bad_input(where):
         CRF(1, constraints=([[1]], [1], [1]))
 
 
-def masked_calls(where, batch_first=True):
-    """`forward` and `decode`, as functions of a (2, 4) mask."""
-    model, _ = twins(where, batch_first)
+def masked_calls(where, batch_first=True, **options):
+    """Every method, as a function of a (2, 4) mask."""
+    model, _ = twins(where, batch_first, **options)
     emissions, tags, _ = batch([4, 4], where, width=4)
 
     def laid_out(tensor):
@@ -231,30 +232,69 @@ def masked_calls(where, batch_first=True):
     return [
         lambda mask: model(laid_out(emissions), laid_out(tags), laid_out(mask)),
         lambda mask: model.decode(laid_out(emissions), laid_out(mask), as_tensor=True),
+        lambda mask: model.marginals(laid_out(emissions), laid_out(mask)),
+        lambda mask: model.decode_nbest(laid_out(emissions), 2, laid_out(mask)),
+        lambda mask: model.spans(laid_out(emissions), NAMES, laid_out(mask)),
     ]
 
 
+LATE_STARTS = {
+    "all false": ([[False] * 4] * 2, 0),
+    "inverted": ([[0, 0, 0, 0], [0, 0, 1, 1]], 0),
+    "additive with no padding": ([[0.0] * 4] * 2, 0),
+    "padded on the left": ([[1, 1, 1, 1], [0, 0, 1, 1]], 1),
+    "an empty sequence": ([[1, 1, 0, 0], [0, 0, 0, 0]], 1),
+}
+each_late_start = pytest.mark.parametrize(("mask", "sequence"), LATE_STARTS.values(), ids=LATE_STARTS)
+
+
 @pytest.mark.parametrize("batch_first", [False, True])
-@pytest.mark.parametrize("mask", [[[0, 0, 0, 0], [0, 0, 1, 1]], [[0, 0, 0, 1], [0, 1, 1, 1]], [[0.0] * 4] * 2])
-def test_a_mask_of_the_padding_gets_a_warning(where, batch_first, mask):
+@each_late_start
+def test_a_masked_first_step_is_refused(where, batch_first, mask, sequence):
     for call in masked_calls(where, batch_first):
-        with pytest.warns(UserWarning, match="looks like a mask of the padding"):
+        with pytest.raises(ValueError, match=f"off for sequence {sequence}; check batch_first.*strict_mask"):
             call(torch.tensor(mask))
 
 
-@pytest.mark.parametrize(
-    "mask",
-    [[[1, 1, 1, 1], [0, 0, 1, 1]], [[0, 1, 1, 0], [0, 0, 1, 1]], [[0, 1, 1, 1]] * 2, [[0, 0, 0, 0], [1, 1, 0, 0]]],
-    ids=["padded on the left", "holes", "a start token", "an empty sequence"],
-)
-def test_other_masks_pass_in_silence(where, mask):
-    paths = masked_calls(where)[1](torch.tensor(mask, dtype=torch.bfloat16))
+@pytest.mark.filterwarnings("error")
+@each_late_start
+def test_any_mask_passes_in_silence_if_it_need_not_be_strict(where, mask, sequence):
+    paths = masked_calls(where, strict_mask=False)[1](torch.tensor(mask, dtype=torch.bfloat16))
     assert (paths >= 0).int().tolist() == mask
+
+
+def test_a_strict_mask_may_have_gaps_or_no_steps(where):
+    mask = [[1, 0, 1, 0], [1, 0, 0, 1]]
+    assert (masked_calls(where)[1](torch.tensor(mask)) >= 0).int().tolist() == mask
+    emissions, _, mask = batch([0, 0], where, width=0)
+    assert twins(where)[0].decode(emissions, mask) == [[], []]
+
+
+def test_a_forgotten_batch_first_raises_the_same_in_a_converted_module():
+    given = batch([3, 7])
+    with pytest.raises(ValueError) as theirs:
+        torchcrf.CRF(5)(*given)
+    for model in (CRF(5), cuseq.torch.convert(torchcrf.CRF(5))):
+        with pytest.raises(ValueError, match=str(theirs.value)):
+            model(*given)
+        model.strict_mask = False
+        assert model(*given).isfinite()
+
+
+@pytest.mark.parametrize("again", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_strict_mask_outlives_copying(again):
+    models = CRF(5), cuseq.torch.convert(torchcrf.CRF(5)), CRF(5, False, False)
+    assert [again(model).strict_mask for model in models] == [True, True, False]
+
+
+def test_constraints_in_the_place_of_strict_mask_are_refused():
+    with pytest.raises(TypeError, match="strict_mask must be True or False, not AllowedTransitions"):
+        CRF(5, True, cuseq.allowed_transitions(NAMES))
 
 
 @pytest.mark.parametrize("off", [-10000, -10000.0, -torch.inf, torch.finfo(torch.float32).min, torch.nan])
 def test_an_additive_mask_is_refused(where, off):
-    for call in masked_calls(where):
+    for call in masked_calls(where) + masked_calls(where, strict_mask=False):
         with pytest.raises(ValueError, match=r"mask holds .* pass mask == 0"):
             call(torch.tensor([[0, 0, 0, 0], [0, 0, off, off]]))
 
@@ -263,17 +303,17 @@ def test_an_additive_mask_is_refused(where, off):
 def test_a_compiled_graph_checks_each_mask(where, backend):
     torch.compiler.reset()
     mask = torch.tensor([[1.0, 1, 1, 1], [1, 1, 0, 0]])
-    for call in masked_calls(where, batch_first=False):
+    for call in masked_calls(where, batch_first=False)[:2]:
         compiled = torch.compile(call, backend=backend, fullgraph=True)
         assert_close(compiled(mask), call(mask))
-        with pytest.warns(UserWarning, match="looks like a mask of the padding"):
+        with pytest.raises(ValueError, match="first timestep must all be on"):
             compiled(1 - mask)
         with pytest.raises(ValueError, match="mask holds -10000"):
             compiled(10000 * (mask - 1))
 
 
 def test_the_check_of_a_mask_passes_opcheck():
-    torch.library.opcheck(torch.ops.cuseq.kept_rows.default, (torch.ones(3, 2, dtype=torch.bool).T,))
+    torch.library.opcheck(torch.ops.cuseq.kept_rows.default, (torch.ones(3, 2, dtype=torch.bool).T, True))
 
 
 def test_tags_may_change_before_the_backward_pass():

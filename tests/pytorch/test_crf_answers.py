@@ -28,7 +28,7 @@ def constraints():
 
 
 def model(where="cpu", batch_first=True):
-    crf = CRF(5, batch_first, constraints=constraints()).double()
+    crf = CRF(5, batch_first, strict_mask=False, constraints=constraints()).double()
     for parameter in crf.parameters():
         torch.nn.init.normal_(parameter)
     return crf.to(where)
@@ -111,7 +111,9 @@ def test_spans_count_every_step(where, batch_first, is_masked):
 
 def test_a_span_reaches_over_a_hole_under_the_schemes_own_constraints():
     eager_for_inside = torch.tensor([0.0, 9, 20]).expand(1, 5, 3)
-    spans = CRF(3, batch_first=True).spans(eager_for_inside, NAMES[:3], torch.tensor([[0, 1, 0, 1, 0]]))
+    spans = CRF(3, batch_first=True, strict_mask=False).spans(
+        eager_for_inside, NAMES[:3], torch.tensor([[0, 1, 0, 1, 0]])
+    )
     assert [span[:3] for span in listed(spans)[0]] == [(1, 4, "A")]
     spans = CRF(3, batch_first=True).spans(eager_for_inside, NAMES[:3], scheme="IOB1")
     assert [span[:3] for span in listed(spans)[0]] == [(0, 5, "A")]
@@ -235,3 +237,19 @@ def test_exported_marginals_need_no_kernel():
     program = torch.export.export(module, (emissions, MASK))
     assert "ops.cuseq" not in program.graph_module.code
     assert_close(program.module()(emissions, MASK.flip(1) & MASK), module(emissions, MASK.flip(1) & MASK))
+
+
+@pytest.mark.parametrize(
+    ("names", "scheme", "tags"),
+    [
+        (NAMES, "IOB1", [2, 2, 1, 0]),
+        (NAMES, "BIO", [1, 2, 1, 0]),
+        (["O", "I-A", "E-A"], None, [1, 2, 2, 0]),
+        (["O", "I-A", "I-B", "B-A"], None, [1, 1, 3, 0]),
+    ],
+)
+def test_spans_follow_the_scheme_of_the_constraints(names, scheme, tags):
+    crf = CRF(len(names), batch_first=True, constraints=cuseq.allowed_transitions(names, scheme=scheme))
+    emissions = 30.0 * torch.eye(len(names))[None, tags]
+    assert crf.decode(emissions) == [tags]
+    assert_same_spans(listed(crf.spans(emissions, iter(names))), [[(0, 2, "A", 1), (2, 3, "A", 1)]], 1e-6)

@@ -32,7 +32,7 @@ def seed():
 
 
 def constrained(batch_first=True):
-    return CRF(5, batch_first, constraints=cuseq.allowed_transitions(NAMES))
+    return CRF(5, batch_first, strict_mask=False, constraints=cuseq.allowed_transitions(NAMES))
 
 
 def by_vjp(function, *arguments):
@@ -110,7 +110,7 @@ def test_batched_gradients(where):
 
 
 def test_pytorchs_own_checks_of_derivatives():
-    model, (emissions, tags, mask) = twins()[0], batch([2, 0, 3], width=3)
+    model, (emissions, tags, mask) = twins(strict_mask=False)[0], batch([2, 0, 3], width=3)
     given = lambda x: model(x, tags, mask, "none"), [emissions]
     options = {"fast_mode": True, "check_batched_grad": True}
     assert torch.autograd.gradcheck(*given, check_forward_ad=True, check_batched_forward_grad=True, **options)
@@ -222,7 +222,7 @@ def test_a_huge_level_costs_no_precision():
 
 
 def test_long_sequences_are_rebased_as_in_the_kernels():
-    model, emissions = CRF(5, True), torch.randn(1, 2200, 5) + 3000
+    model, emissions = CRF(5, True, strict_mask=False), torch.randn(1, 2200, 5) + 3000
     mask = torch.rand(1, 2200) < 0.99
     assert_close(
         torch.jit.trace(Decoder(model, True), (emissions[:, :3], mask[:, :3]))(emissions, mask),
@@ -238,10 +238,12 @@ def test_transforms_check_what_they_can_read_and_spoil_the_rest():
         func.grad(model)(emissions, stray, mask)
     with pytest.raises(ValueError, match="mask holds -10000"):
         func.grad(model)(emissions, tags, additive)
-    with pytest.warns(UserWarning, match="looks like a mask of the padding"):
+    with pytest.raises(ValueError, match="first timestep must all be on"):
         func.grad(model)(emissions, tags, ~mask)
     mapped = func.vmap(lambda y, kept: model(emissions, y, kept, "none"))
     assert mapped(stray[None], mask[None]).isnan().tolist() == [[False, True]]
+    assert mapped(tags[None], additive[None]).isnan().all()
+    model.strict_mask = False
     assert mapped(tags[None], additive[None]).isnan().tolist() == [[True, False]]
 
 
@@ -368,6 +370,52 @@ def test_onnx_takes_other_masks(tmp_path, mask_type):
     run = in_onnxruntime(Decoder(ours), (torch.randn(1, 1, 5), torch.ones(1, 1, dtype=mask_type)), False, tmp_path)
     emissions, (_, mask) = torch.randn(3, 9, 5), sentences([9, 1, 4])
     assert run(emissions, mask.to(mask_type))[0].tolist() == padded_lists(theirs.decode(emissions, mask), 9)
+
+
+def traced(model, example, path):
+    return torch.jit.trace(model, example)
+
+
+def vmapped(model, example, path):
+    return lambda *given: [found[0] for found in func.vmap(model)(*(tensor[None] for tensor in given))]
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize(
+    "recorded",
+    [
+        traced,
+        vmapped,
+        pytest.param(lambda model, example, path: in_onnxruntime(model, example, False, path), id="onnx"),
+        pytest.param(
+            lambda model, example, path: in_onnxruntime(model, example, True, path), id="dynamo", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_masked_first_step_that_cannot_be_refused_gives_nan_and_no_path(tmp_path, recorded, batch_first):
+    def laid_out(*tensors):
+        return tuple(tensor.detach() if batch_first else tensor.detach().transpose(0, 1) for tensor in tensors)
+
+    ours, theirs = twins(batch_first=batch_first)
+    program = recorded(Everything(ours), laid_out(*batch([2, 3, 1, 2], width=3)), tmp_path)
+    emissions, tags, mask = batch([4, 0, 7])
+    mask[2, 0] = False
+    lists, _, scores = program(*laid_out(emissions, tags, mask))
+    first = laid_out(emissions[:1], tags[:1], mask[:1])
+    assert lists.tolist() == padded_lists([*theirs.decode(*first[::2]), [], []], 7)
+    assert_close(scores[0], theirs(*first))
+    assert scores[1:].isnan().all()
+
+
+@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_exported_program_refuses_the_masks_that_the_module_does(strict):
+    model, (emissions, _, mask) = Decoder(twins()[0], as_tensor=True), batch([1, 2], width=2)
+    program = torch.export.export(model, (emissions, mask.float()), strict=strict).module()
+    assert_close(program(emissions, mask.float()), model(emissions, mask))
+    with pytest.raises(RuntimeError, match=r"first timestep must all be on.*strict_mask"):
+        program(emissions, 1 - mask.float())
+    with pytest.raises(RuntimeError, match="pass mask == 0"):
+        program(emissions, 10000 * (mask.float() - 1))
 
 
 class Postprocessed(Decoder):

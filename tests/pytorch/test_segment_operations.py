@@ -207,3 +207,10 @@ def test_onnx_serves_other_lengths(dynamo, tmp_path):
     other = other.detach().float()
     (found,) = onnxruntime.InferenceSession(path).run(None, {"x": other.numpy(), "lengths": other_lengths.numpy()})
     torch.testing.assert_close(torch.from_numpy(found), Pooler()(other, other_lengths))
+
+
+@pytest.mark.parametrize(("lengths", "message"), [([3, -1, 3], "not be negative"), ([1, 1, 1], "add up to the rows")])
+def test_an_exported_program_refuses_lengths_that_cannot_be_meant(lengths, message):
+    program = torch.export.export(Pooler(), (x := inputs("flat", [2, 2, 1])[1][0], torch.tensor([2, 2, 1]))).module()
+    with pytest.raises(RuntimeError, match=f"lengths must {message}"):
+        program(x, torch.tensor(lengths))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cuseq
@@ -44,6 +45,14 @@ def test_a_stored_object_answers_as_it_did_and_can_be_stored_again(key):
     stored = STORED[key]["pickle"]
     assert_answers(pickle.loads(stored), STORED[key])
     assert_answers(pickle.loads(pickle.dumps(pickle.loads(stored))), STORED[key])
+
+
+@pytest.mark.parametrize("key", [key for key in STORED if "CRF" in key[1]], ids=" ".join)
+def test_a_stored_crf_still_takes_any_mask(key):
+    crf = pickle.loads(STORED[key]["pickle"])
+    for opened in (crf, pickle.loads(pickle.dumps(crf))):
+        assert opened.strict_mask is False
+        assert opened.decode(torch.zeros(2, 2, 3), torch.zeros(2, 2, dtype=torch.bool)) == [[], []]
 
 
 @stored_as("state")

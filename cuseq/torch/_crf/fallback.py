@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cuseq.torch._crf import plain
-from cuseq.torch._crf.masks import kept_rows
+from cuseq.torch._crf.masks import breaches, kept_rows
 from cuseq.torch._internals import outside_func_transforms, unwrapped
 from cuseq.torch._tracing import is_listable, is_readable, listed
 
@@ -15,7 +15,14 @@ from cuseq.torch._tracing import is_listable, is_readable, listed
 class Grid:
     """A call's emissions, mask and chain, as `plain` takes them."""
 
-    def __init__(self, emissions: Tensor, mask: Tensor | None, chain: Sequence[Tensor], batch_first: bool) -> None:
+    def __init__(
+        self,
+        emissions: Tensor,
+        mask: Tensor | None,
+        chain: Sequence[Tensor],
+        batch_first: bool,
+        is_strict: bool = False,
+    ) -> None:
         transitions, start, end = chain
         self._chain = torch.cat([start.unsqueeze(0), end.unsqueeze(0), transitions])
         self._batch_first = batch_first
@@ -26,12 +33,15 @@ class Grid:
             self.kept = torch.ones_like(self._emissions[:, :, 0], dtype=torch.bool)
             return
         mask = self._transposed(mask)
-        _check_mask(mask)
-        mask = mask.to(emissions.device)
-        self.kept = mask.to(torch.bool)
-        if mask.dtype.is_signed:
-            # An additive mask that could not be refused must not give a likely answer.
-            self._emissions = torch.where((mask >= 0).unsqueeze(2), self._emissions, torch.nan)
+        self.kept = mask.to(emissions.device, torch.bool)
+        if is_readable(mask):
+            with outside_func_transforms():
+                kept_rows(unwrapped(mask).detach().cpu().T, bool(is_strict))
+        elif is_strict or mask.dtype.is_signed:
+            # A mask that cannot be refused must not give a likely answer.
+            is_wrong = breaches(mask.to(emissions.device), is_strict)
+            self.kept = self.kept | is_wrong
+            self._emissions = torch.where(is_wrong.unsqueeze(2), torch.nan, self._emissions)
 
     def log_likelihood(self, tags: Tensor) -> Tensor:
         tags = self._transposed(tags).long()
@@ -91,12 +101,6 @@ def _kept_first(paths: Tensor, kept: Tensor) -> Tensor:
     kept_so_far, dropped_so_far = kept.long().cumsum(0), (~kept).long().cumsum(0)
     positions = torch.where(kept, kept_so_far, kept.long().sum(0) + dropped_so_far) - 1
     return paths.scatter(0, positions, paths)
-
-
-def _check_mask(mask: Tensor) -> None:
-    if is_readable(mask):
-        with outside_func_transforms():
-            kept_rows(unwrapped(mask).detach().cpu().T)
 
 
 def _check_tags(tags: Tensor, kept: Tensor, bound: int) -> None:

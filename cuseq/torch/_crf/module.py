@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cuseq import _migrations
 from cuseq._api.crf import checked_path_count
+from cuseq._api.tag_schemes import TagSet
 from cuseq._batch import Batch
 from cuseq._interop.foreign import on_host
 from cuseq._ops.crf import MOST_TAGS
 from cuseq.torch._crf.fallback import Grid, flat_log_likelihood, flat_marginals, flat_paths
 from cuseq.torch._crf.masks import kept_rows
 from cuseq.torch._crf.operations import crf, crf_marginals, realigned, viterbi, viterbi_nbest
-from cuseq.torch._crf.spans import flat_spans, with_padded_positions
+from cuseq.torch._crf.spans import enforced_scheme, flat_spans, with_padded_positions
 from cuseq.torch._fallback import TRANSFORMING, device_fallback_reason, fallback_reason, log_fallback
 from cuseq.torch._forms import Jagged, Masked, Padded, check_tensor
 from cuseq.torch._internals import SEES_FUNC_TRANSFORMS, mark_static, untraced_shape
@@ -40,8 +42,7 @@ class CRF(nn.Module):
 
     It has the same arguments, parameters, initial values and results, and state dicts load in both directions. It also
     accepts jagged emissions, and masks with gaps: the time steps that a mask keeps are treated as adjacent, and the
-    others are never read. An additive attention mask raises `ValueError`, and a mask that looks inverted gives a
-    warning. Scores are float64 if the emissions or the parameters are, and float32 otherwise.
+    others are never read. Scores are float64 if the emissions or the parameters are, and float32 otherwise.
 
     On a GPU, reading a mask or jagged offsets costs one synchronisation, and checking the tags costs another. The
     module falls back to PyTorch's own operations for second and forward-mode derivatives, batched gradients,
@@ -50,6 +51,9 @@ class CRF(nn.Module):
     Args:
         num_tags: The number of tags.
         batch_first: Whether padded tensors are (sequences, steps, ...) instead of (steps, sequences, ...).
+        strict_mask: Whether a mask must keep the first time step of every sequence, as in pytorch-crf. That catches an
+            inverted mask, and a forgotten `batch_first`. Pass False to mask out start tokens, padding on the left or
+            whole sequences.
         constraints: A tuple `(transitions, start, end)`, such as `cuseq.allowed_transitions` returns. Floats are fixed
             scores that are added to the learnt ones, so `-inf` forbids a transition. With booleans, False forbids it.
             Constraints apply in training and in decoding, and are not part of the state dict.
@@ -58,6 +62,7 @@ class CRF(nn.Module):
         transitions: The learnt score of each transition, of shape (num_tags, num_tags), indexed as `[from, to]`.
         start_transitions: The learnt score of starting a sequence with each tag.
         end_transitions: The learnt score of ending a sequence with each tag.
+        strict_mask: The argument of that name, which you may change. It is True in a converted module.
 
     Examples:
         >>> crf = cuseq.torch.CRF(3, batch_first=True)
@@ -68,20 +73,31 @@ class CRF(nn.Module):
         [[0, 1, 2]]
     """
 
-    _constraints: Tensor | None = None  # a converted module has no attribute of this name
+    # A converted module has no attributes of these two names.
+    strict_mask: bool = True
+    _constraints: Tensor | None = None
     # A method of the original that was bound before the module was converted still calls these.
     _validate = _of_the_original("_validate")
     _compute_score = _of_the_original("_compute_score")
     _compute_normalizer = _of_the_original("_compute_normalizer")
     _viterbi_decode = _of_the_original("_viterbi_decode")
 
-    def __init__(self, num_tags: int, batch_first: bool = False, *, constraints: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self,
+        num_tags: int,
+        batch_first: bool = False,
+        strict_mask: bool = True,
+        *,
+        constraints: Sequence[Any] | None = None,
+    ) -> None:
         if num_tags <= 0:
             raise ValueError(f"invalid number of tags: {num_tags}")
         if num_tags > MOST_TAGS:
             raise ValueError(f"num_tags is {num_tags}, but the limit is {MOST_TAGS}")
+        if not isinstance(strict_mask, bool | np.bool_):
+            raise TypeError(f"strict_mask must be True or False, not {type(strict_mask).__name__}")
         super().__init__()
-        self.num_tags, self.batch_first = num_tags, batch_first
+        self.num_tags, self.batch_first, self.strict_mask = num_tags, batch_first, bool(strict_mask)
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
@@ -101,6 +117,13 @@ class CRF(nn.Module):
         """
         for parameter in (self.start_transitions, self.end_transitions, self.transitions):
             nn.init.uniform_(parameter, -0.1, 0.1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Only the state of an earlier release may lack it.
+        return super().__getstate__() | {"strict_mask": self.strict_mask}  # type: ignore[no-untyped-call]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.crf_module(state))  # type: ignore[no-untyped-call]
 
     def _apply(self, *arguments: Any, **options: Any) -> Any:
         super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
@@ -139,7 +162,8 @@ class CRF(nn.Module):
 
         Raises:
             IndexError: If a tag is out of range and is not masked out.
-            ValueError: If the shapes do not match, or `mask` has a negative or NaN entry.
+            ValueError: If the shapes do not match, `mask` has a negative or NaN entry, or it leaves out the first step
+                of a sequence and `strict_mask` is true.
 
         Examples:
             >>> crf = cuseq.torch.CRF(2, batch_first=True)
@@ -154,7 +178,7 @@ class CRF(nn.Module):
         chain = self._chain(emissions)
         is_fallback = _falls_back("crf", emissions, chain)
         if is_fallback and not emissions.is_nested:
-            grid = Grid(emissions, mask, chain, self.batch_first)
+            grid = Grid(emissions, mask, chain, self.batch_first, self.strict_mask)
             return _reduced(grid.log_likelihood(tags), reduction, grid.kept.sum())
         form = self._form(emissions, mask)
         flat_tags = _flat_tags(tags, emissions, form)
@@ -190,7 +214,7 @@ class CRF(nn.Module):
         chain = self._chain(emissions)
         is_fallback = _falls_back("viterbi", emissions, chain)
         if is_fallback and not emissions.is_nested:
-            grid = Grid(emissions, mask, chain, self.batch_first)
+            grid = Grid(emissions, mask, chain, self.batch_first, self.strict_mask)
             return grid.paths() if as_tensor else grid.path_lists()
         form = self._form(emissions, mask)
         with torch.no_grad():
@@ -223,7 +247,7 @@ class CRF(nn.Module):
         chain = self._chain(emissions)
         is_fallback = _falls_back("crf_marginals", emissions, chain)
         if is_fallback and not emissions.is_nested:
-            return Grid(emissions, mask, chain, self.batch_first).marginals()
+            return Grid(emissions, mask, chain, self.batch_first, self.strict_mask).marginals()
         if torch.compiler.is_dynamo_compiling() and needs_gradients(emissions, *chain):
             return uncompiled(self.marginals)(emissions, mask)
         form = self._form(emissions, mask)
@@ -272,7 +296,8 @@ class CRF(nn.Module):
             emissions: The score of each tag at each time step, as for `forward`.
             tag_names: The name of each tag, such as "B-PER", as for `cuseq.allowed_transitions`.
             mask: True at the time steps that hold data, as for `forward`.
-            scheme: The tagging scheme, as for `cuseq.allowed_transitions`.
+            scheme: The tagging scheme, as for `cuseq.allowed_transitions`. If the module's constraints enforce a
+                scheme, that is the default.
 
         Returns:
             A `Batch` on the CPU, with the fields `start`, `stop`, `label` and `probability`. `start` is the first time
@@ -293,7 +318,10 @@ class CRF(nn.Module):
         if isinstance(mask, Tensor):
             mask = mask.detach().cpu()
         form, rows, chain = self._for_kernels("spans", emissions, mask)
-        spans = flat_spans(rows, form.offsets, chain, tag_names, scheme)
+        tag_set = TagSet(tag_names, scheme)
+        if self._constraints is not None:
+            scheme = enforced_scheme(tag_set, self._constraints) or scheme
+        spans = flat_spans(rows, form.offsets, chain, tag_set.names, scheme)
         if mask is None:
             return spans
         return with_padded_positions(spans, (mask if self.batch_first else mask.T).bool(), form.offsets)
@@ -324,7 +352,8 @@ class CRF(nn.Module):
         if mask is None:
             return Padded.of(emissions, self.batch_first)
         mask = mask.detach().cpu()  # one synchronisation for both the check and the lengths
-        kept = kept_rows(mask) if self.batch_first else kept_rows(mask.T).T
+        is_strict = bool(self.strict_mask)
+        kept = kept_rows(mask, is_strict) if self.batch_first else kept_rows(mask.T, is_strict).T
         return Masked(emissions, kept, self.batch_first)
 
     def _for_kernels(

@@ -3,12 +3,24 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from cuseq._api.crf_spans import crf_spans
+from cuseq._api.tag_schemes import TagSet
 from cuseq._batch import Batch
 from cuseq._device.tensors import as_torch_would
 from cuseq.torch._operations import arrays, lod_of
+
+
+def enforced_scheme(tag_set: TagSet, constraints: Tensor) -> str | None:
+    """The first scheme of the tags, if any, that allows all that a module's stacked constraints allow."""
+    is_possible = constraints.numpy() > -np.inf
+    for scheme in tag_set.schemes():
+        allowed = np.vstack(tag_set.allowed(scheme))
+        if allowed.shape == is_possible.shape and allowed[is_possible].all():
+            return scheme
+    return None
 
 
 def flat_spans(
