@@ -11,13 +11,14 @@ from cuseq._ops import rows
 from cuseq._ragged import Ragged
 
 _DTYPES = tuple(map(np.dtype, (np.int16, np.int32, np.int64)))
+_HUGGING_FACE_NO_LABEL = -100  # in MLPerf's layouts it is 0
 
 
 def to_trainer_block(batch: Batch, max_seq_length: int, *, dtype: Any = np.int16) -> Array:
     """Pad one trainer's samples, and flatten them into its block for `process_allgathered_inputs`.
 
     Args:
-        batch: The samples, with the fields that `read_shard` gives.
+        batch: The samples, with the fields that `read_shard` gives. A masked label of -100 becomes 0, which means none.
         max_seq_length: The length to pad each sample to.
         dtype: int16, int32 or int64. On a GPU, checking that the values fit costs one synchronisation for each field
             of a wider dtype.
@@ -45,7 +46,7 @@ def to_eval_rows(batch: Batch, max_seq_length: int, *, dtype: Any = np.int16) ->
     """Pad samples into the rows that `process_eval_inputs` takes.
 
     Args:
-        batch: The samples, with the fields that `read_shard` gives.
+        batch: The samples, with the fields that `read_shard` gives. A masked label of -100 becomes 0, which means none.
         max_seq_length: The length to pad each sample to.
         dtype: int16, int32 or int64. On a GPU, checking that the values fit costs one synchronisation for each field
             of a wider dtype.
@@ -87,6 +88,7 @@ def _padded_parts(batch: Batch, max_seq_length: int, dtype: Any) -> list[Array]:
     ids, segments, labels, next_sentence = (_narrowed(batch, name, dtype) for name in names)
     lod = batch.lod
     with device_of(ids) as device:
+        labels = labels * (labels != _HUGGING_FACE_NO_LABEL)
         mask = device.xp.ones(len(ids), dtype)
         padded = [Ragged(values, lod).to_padded(width=width) for values in (ids, segments, mask, labels)]
         # The next-sentence label is read from a sample's first token. An empty sample has none, and gets 0.

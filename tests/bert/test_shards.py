@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from cuseq import Batch
-from cuseq.bert import read_shard, to_eval_rows, to_trainer_block
+from cuseq.bert import process_eval_inputs, read_shard, to_eval_rows, to_trainer_block
 from tests.bert.reference import blocks_of, rows_of
 
 WIDTH = 6
@@ -168,3 +168,11 @@ def test_a_damaged_key_name(tmp_path, fixed, key, position):
     path.write_bytes(data)
     with pytest.raises(ValueError, match=r"part.hdf5: sample 0 has no \w+: the file holds .*\\x"):
         read_shard(path)
+
+
+def test_hugging_faces_no_label_is_no_label(device):
+    fields = {"input_ids": [101, 103, 102], "segment_ids": [0] * 3, "masked_lm_labels": [-100, 7, -100]}
+    batch = Batch(fields | {"next_sentence_labels": [1] * 3}, [0, 3]).to_device(device.name)
+    (step,), _ = process_eval_inputs(to_eval_rows(batch, 4), 4, 1, need_sort=False)
+    assert (step.masked_lm_ids.tolist(), step.num_valid.tolist()) == ([7], [1])
+    assert batch["masked_lm_labels"].tolist() == [[-100, 7, -100]]
