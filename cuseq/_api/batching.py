@@ -1,9 +1,10 @@
 """Choosing which sequences go together: on a rank, in a fixed-size row, or in a training step."""
 
 import functools
+import sys
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, NoReturn, SupportsIndex
 
 import numpy as np
 
@@ -167,10 +168,10 @@ class TokenBatchSampler:
     epoch, and nearly the same number of tokens in each step. Give all ranks the same arguments except `rank`, and call
     `set_epoch` before each epoch. Accelerate and Lightning call it for you.
 
-    The sampler is made for PyTorch's `DataLoader`, but does not need PyTorch. If the data set is a `Ragged` or a
-    `Batch`, `DataLoader(data, sampler=sampler, batch_size=None)` fetches each batch in one call. For a data set that
-    gives one sample at a time, or a loader that Accelerate prepares, pass it as `batch_sampler` instead. Accelerate
-    shards a loader that it prepares, so in that case leave out `rank` and `world_size`.
+    The sampler is made for the `batch_sampler` of PyTorch's `DataLoader`, but does not need PyTorch. If the data set is
+    a `Ragged` or a `Batch`, `DataLoader(range(len(data)), batch_sampler=sampler, collate_fn=data.__getitem__)` fetches
+    each batch in one call. Accelerate shards a loader that it prepares, so in that case leave out `rank` and
+    `world_size`, or `prepare` raises `ValueError`.
 
     Args:
         lengths: The length of each sample, or a `LoD`, whose last level is used. An empty sample counts as one token.
@@ -277,10 +278,34 @@ class TokenBatchSampler:
         return (samples[start:stop].tolist() for start, stop in pairwise(offsets[self._step :].tolist()))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        # A subclass has its own constructor, and a sampler from a 0.1 pickle has a schedule but no lengths.
-        if type(self) is not TokenBatchSampler or not hasattr(self, "_constructor"):
+        if not self._is_rebuilt_by_pickle():
             return super().__reduce_ex__(protocol)
         return self._constructor, (), {name: value for name, value in vars(self).items() if name not in _REBUILT}
+
+    def __getattr__(self, name: str) -> NoReturn:
+        # Accelerate asks for this as it shards a loader. It asks for `batch_size` too, but so does Lightning's predict.
+        if name == "drop_last" and self._is_sharded():
+            raise ValueError(
+                "this TokenBatchSampler yields one rank's batches, so if Accelerate sharded it again, most samples "
+                "would never be seen; leave out rank and world_size, or do not pass its loader to accelerator.prepare"
+            )
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Lightning shards every sampler that is no `DistributedSampler`, so a sharded one passes for that."""
+        loading = sys.modules.get("torch.utils.data")
+        # Any other pickle would take the class from here.
+        if loading and self._is_rebuilt_by_pickle() and self._is_sharded():
+            return loading.DistributedSampler
+        return type(self)
+
+    def _is_sharded(self) -> bool:
+        return self._schedule.steps.shape[1] > 1
+
+    def _is_rebuilt_by_pickle(self) -> bool:
+        # A subclass has its own constructor, and a sampler from a 0.1 pickle has a schedule but no lengths.
+        return type(self) is TokenBatchSampler and hasattr(self, "_constructor")
 
 
 PackedRows.__module__ = TokenBatchSampler.__module__ = "cuseq"

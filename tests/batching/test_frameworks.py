@@ -1,4 +1,4 @@
-"""The sampler under the real Accelerate and Lightning, set up as the manual says."""
+"""The sampler under the real Accelerate, Transformers and Lightning."""
 
 import json
 import socket
@@ -50,17 +50,21 @@ def assert_new_orders_of_every_sample(seen):
         assert samples == set(range(len(LENGTHS)))
     for rank in seen:
         assert len(set(map(str, rank["epochs"]))) == EPOCHS
-        assert rank["resumed"] == rank["epochs"][-1]
 
 
 def test_accelerate_shards_a_new_order_each_epoch(ranks, tmp_path):
     seen = seen_by_each_rank("accelerate", ranks, tmp_path)
     assert_new_orders_of_every_sample(seen)
     for number, rank in enumerate(seen):
+        assert rank["resumed"] == rank["epochs"][-1]
         assert rank["resumed inside"] == rank["epochs"][-1][SKIPPED:]
         for epoch, batches in enumerate(rank["epochs"]):
             share = by_hand(epoch)[number::ranks]
             assert batches[: len(share)] == share
+
+
+def test_the_trainer_of_transformers_shards_a_new_order_each_epoch(ranks, tmp_path):
+    assert_new_orders_of_every_sample(seen_by_each_rank("transformers", ranks, tmp_path))
 
 
 def test_lightning_takes_each_ranks_own_new_order(ranks, tmp_path):
@@ -68,3 +72,5 @@ def test_lightning_takes_each_ranks_own_new_order(ranks, tmp_path):
     assert_new_orders_of_every_sample(seen)
     for number, rank in enumerate(seen):
         assert rank["epochs"] == [by_hand(epoch, rank=number, world_size=ranks) for epoch in range(EPOCHS)]
+        assert rank["resumed"] == rank["epochs"][-1]
+        assert rank["as a plain sampler, by default"] == rank["epochs"]

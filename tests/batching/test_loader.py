@@ -1,5 +1,7 @@
 """The manual's `DataLoader`, which fetches each batch at once."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,10 @@ WORKERS = [
 ]
 
 
+def loader_of(data, sampler, **options):
+    return loading.DataLoader(range(len(data)), batch_sampler=sampler, collate_fn=data.__getitem__, **options)
+
+
 def listed(x):
     return [sequence.tolist() for sequence in x]
 
@@ -30,7 +36,7 @@ def listed(x):
 @pytest.mark.parametrize("data", [IDS, BATCH], ids=["Ragged", "Batch"])
 def test_each_epoch_has_the_samplers_batches(data, workers):
     sampler = TokenBatchSampler(IDS.lengths, 64)
-    loader = loading.DataLoader(data, sampler=sampler, batch_size=None, **workers)
+    loader = loader_of(data, sampler, **workers)
     for epoch, step in [(0, 0), (1, 2)]:
         sampler.set_epoch(epoch, step=step)
         assert len(loader) == len(sampler) > 2
@@ -45,7 +51,7 @@ def test_each_epoch_has_the_samplers_batches(data, workers):
 @pytest.mark.parametrize("data", [IDS[:1], BATCH[:1]], ids=["Ragged", "Batch"])
 def test_a_rank_may_get_an_empty_batch(data):
     samplers = [TokenBatchSampler([0], 64, rank=rank, world_size=2, allow_empty=True) for rank in range(2)]
-    loaders = [loading.DataLoader(data, sampler=sampler, batch_size=None) for sampler in samplers]
+    loaders = [loader_of(data, sampler) for sampler in samplers]
     assert sorted(len(batch) for loader in loaders for batch in loader) == [0, 1]
 
 
@@ -53,3 +59,31 @@ def test_a_collate_function_gets_the_whole_batch_or_with_a_batch_sampler_its_sam
     sampler = TokenBatchSampler(IDS.lengths, 64)
     assert set(loading.DataLoader(IDS, sampler=sampler, batch_size=None, collate_fn=type)) == {Ragged}
     assert set(loading.DataLoader(IDS, batch_sampler=sampler, collate_fn=type)) == {list}
+
+
+def prepared(sampler, rank, ranks):
+    """The manual's loader, as `accelerator.prepare` gives it to one of these ranks."""
+    prepare = pytest.importorskip("accelerate.data_loader").prepare_data_loader
+    return prepare(loader_of(IDS, sampler), num_processes=ranks, process_index=rank)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_accelerate_keeps_every_batch(ranks):
+    sampler = TokenBatchSampler(IDS.lengths, 64)
+    seen = {str(listed(batch)) for rank in range(ranks) for batch in prepared(sampler, rank, ranks)}
+    assert seen == {str([SEQUENCES[number] for number in numbers]) for numbers in sampler}
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_accelerate_may_not_shard_a_sharded_sampler(rank):
+    with pytest.raises(ValueError, match="leave out rank and world_size"):
+        prepared(TokenBatchSampler(IDS.lengths, 64, rank=rank, world_size=2), rank, 2)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_only_a_sharded_sampler_passes_for_a_distributed_one(ranks):
+    sampler = TokenBatchSampler(IDS.lengths, 64, world_size=ranks)
+    for each in (sampler, *(pickle.loads(pickle.dumps(sampler, protocol)) for protocol in (1, 5))):
+        assert (type(each), list(each)) == (TokenBatchSampler, list(sampler))
+        assert isinstance(each, loading.DistributedSampler) == (ranks > 1)
+        assert not hasattr(each, "batch_size")  # Lightning's predict asks, and shards nothing
