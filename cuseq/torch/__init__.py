@@ -2,12 +2,14 @@
 
 `GRU`, `LSTM`, `CRF`, `CTCLoss`, `ctc_loss` and `forced_align` are drop-in replacements for their namesakes in PyTorch,
 pytorch-crf and torchaudio. The `segment_` functions and `linear_scan` work along each sequence, with gradients.
+`causal_lm_inputs` gives packed rows to a Hugging Face model.
 """
 
 from cuseq._device.optional import require as _require
 
 _require("torch")
 
+from cuseq.torch._causal_lm import causal_lm_inputs  # noqa: E402
 from cuseq.torch._convert import convert  # noqa: E402
 from cuseq.torch._crf import CRF  # noqa: E402
 from cuseq.torch._ctc import CTCLoss, ctc_loss, forced_align  # noqa: E402
@@ -20,6 +22,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "CTCLoss",
+    "causal_lm_inputs",
     "convert",
     "ctc_loss",
     "forced_align",
