@@ -8,7 +8,8 @@
 //   a struct with `fields()`      a tuple or list of them
 //   std::vector                   a tuple or list
 //
-// std::bad_alloc becomes a MemoryError, std::invalid_argument a ValueError, and any other exception a RuntimeError.
+// std::bad_alloc becomes a MemoryError, std::invalid_argument a ValueError, std::out_of_range an IndexError, and any
+// other exception a RuntimeError.
 #pragma once
 
 #include <Python.h>
@@ -121,6 +122,8 @@ __attribute__((noinline, cold)) inline void raise_in_python(std::exception_ptr f
     PyErr_SetString(PyExc_MemoryError, "there is not enough memory for a CPU kernel's scratch space");
   } catch (const std::invalid_argument& error) {
     PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const std::out_of_range& error) {
+    PyErr_SetString(PyExc_IndexError, error.what());
   } catch (const std::exception& error) {
     PyErr_Format(PyExc_RuntimeError, "a CPU kernel failed: %s", error.what());
   } catch (const Orphaned&) {

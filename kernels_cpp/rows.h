@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <stdexcept>
 
 #include "spans.h"
 
@@ -18,8 +19,12 @@ template <class Work> void with_row_size(Index bytes, Work work) {
   }
 }
 
+[[noreturn]] inline void refuse_changed_index() {
+  throw std::out_of_range("index was changed during the call, to an entry that is out of range");
+}
+
 // out[i] = rows[index[i]], or with SCATTER out[index[i]] = rows[i]. The index was found to lie below `bound`, but is
-// the caller's: another thread may have changed it since.
+// the caller's, so each entry is read once and checked again: another thread may have changed it since.
 template <bool SCATTER>
 void copy_rows(const std::byte* rows, const Index* index, Index count, Index bound, Index row_bytes, std::byte* out,
                Index threads) {
@@ -28,8 +33,8 @@ void copy_rows(const std::byte* rows, const Index* index, Index count, Index bou
     with_row_size(row_bytes, [=](auto size) {
       const Range own = share_of(count, part, parts);
       for (Index i = own.first; i < own.stop; ++i) {
-        const Index other = index[i];
-        if (uint64_t(other) >= uint64_t(bound)) continue;
+        const Index other = __atomic_load_n(index + i, __ATOMIC_RELAXED);
+        if (uint64_t(other) >= uint64_t(bound)) refuse_changed_index();
         std::memcpy(out + (SCATTER ? other : i) * size, rows + (SCATTER ? i : other) * size, size);
       }
     });

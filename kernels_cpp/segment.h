@@ -183,8 +183,9 @@ template <class Fold, class T> INLINED inline Index position_in_run(const T* run
   for (;; start += LANES<T>) {
     const Vector<T> numbers = load_first(run + start, std::min<Index>(LANES<T>, length - start), Fold::NONE);
     const unsigned hits = bits_of((numbers == best) | is_nan(numbers));
-    if (hits) return start + __builtin_ctz(hits);
-    if (start + LANES<T> >= length) return start;  // only if another thread has changed the values
+    // Only if another thread has changed the values is there no hit, or one beyond the run.
+    if (hits) return std::min(start + __builtin_ctz(hits), length - 1);
+    if (start + LANES<T> >= length) return start;
   }
 }
 

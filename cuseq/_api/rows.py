@@ -142,5 +142,7 @@ def _checked_index(index: Any, array: Array, bound: int, unique: bool) -> Array:
     index = as_array("index", index)
     if index.ndim != 1 or index.dtype.kind not in "iu" or device_of(index) not in (CPU, device_of(array)):
         index = integers("index", index)
+    elif device_of(index) is CPU and (unique or device_of(array) is not CPU):
+        index = index.copy()  # another thread may change the caller's, and only the CPU's gather checks it again
     rows.check_index(index, bound, "index", unique)
     return index.astype(np.int64, copy=False) if device_of(index) is CPU else index

@@ -116,7 +116,7 @@ def _rows(lengths: Integers, shape: torch.Size) -> LoD:
         check_rows("log_probs", shape[0], lod)
     else:
         _check_count("input_lengths", lengths, shape[0])
-        _check_within("input_lengths", lengths, shape[1], "the steps of log_probs")
+        _check_within("input_lengths", lod.lengths, shape[1], "the steps of log_probs")
     return lod
 
 
@@ -128,8 +128,8 @@ def _targets(given: Integers, lengths: Integers, sequences: int) -> Ragged:
             raise ValueError(f"targets holds {len(given)} labels, but target_lengths add up to {lod.offsets[-1]}")
         return Ragged(given, lod)
     _check_count("targets", given, sequences)
-    _check_within("target_lengths", lengths, given.shape[1], "the width of targets")
-    return Ragged(given[np.arange(given.shape[1]) < lengths[:, None]], lod)
+    _check_within("target_lengths", lod.lengths, given.shape[1], "the width of targets")
+    return Ragged(given[np.arange(given.shape[1]) < lod.lengths[:, None]], lod)
 
 
 def _check_count(name: str, entries: Integers, sequences: int) -> None:
