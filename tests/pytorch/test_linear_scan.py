@@ -146,6 +146,14 @@ def test_autocast_keeps_the_decay_and_the_state_in_float32(where, dtype):
     assert_close(found, expected, rtol=1e-2)
 
 
+def test_gradients_that_pass_through_one_too_large_for_float16(where):
+    x = torch.zeros(100, 1, dtype=torch.float16, device=where)
+    decay, initial = (torch.ones(shape, device=where, requires_grad=True) for shape in [(1,), (1, 1)])
+    states = linear_scan(x, decay, initial=initial, lengths=[100])
+    d_decay, d_initial = torch.autograd.grad(states, [decay, initial], torch.full_like(x, 1000))
+    assert (d_decay.item(), d_initial.item()) == (1000 * 5050, 1000 * 100)
+
+
 @pytest.mark.slow
 @every_decay
 def test_opcheck(where, decay):

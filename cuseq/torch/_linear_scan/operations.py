@@ -77,13 +77,16 @@ def _gradients(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:
         return d_states, torch.zeros_like(decay), d_initial, d_offsets, d_reverse
 
     ends = _Ends(offsets, d_states, ctx.reverse) if has_rows or for_decay or for_initial else None
+    dtype = d_states.dtype
+    if for_decay or for_initial:  # their gradients come from that of `x`, which could overflow half precision
+        d_states = d_states.to(wide)
     d_x = scan(d_states, ends.following(decay) if ends and has_rows else decay, None, offsets, not ctx.reverse)
     if ends and for_decay:
         d_decay = (d_x * ends.previous(states.to(wide), initial)).sum_to_size(decay.shape).to(decay.dtype)
     if ends and for_initial:
         first_decays = ends.at_entries(decay.expand(d_x.shape))
         d_initial = first_decays.to(wide) * ends.at_entries(d_x)
-    return d_x, d_decay, d_initial, d_offsets, d_reverse
+    return d_x.to(dtype), d_decay, d_initial, d_offsets, d_reverse
 
 
 @operation(lambda x, *_: x.new_empty(x.shape), _save, _gradients)
