@@ -31,7 +31,7 @@ WINDOW, CONTEXT = 1000, 100  # the rows kept from one run of the model, and the 
 DELIMITER = "|"  # the model's label after a word
 LONGEST_LETTER = 15  # in rows
 SPOKEN_SIGNS = "%‰&+=@#°§×÷"
-DOUBTFUL = 0.4  # a mean confidence below this gets a warning
+LEAST_CONFIDENCE = 0.4
 
 
 class Word(NamedTuple):
@@ -134,15 +134,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("wav", type=Path, help="at any rate and depth, with any number of channels")
     parser.add_argument("transcript", type=Path, help="UTF-8 text, with numbers written out in words")
+    parser.add_argument(
+        "--least-confidence", type=float, default=LEAST_CONFIDENCE, help="refuse a lower mean (default: %(default)s)"
+    )
     options = parser.parse_args()
     samples, words = read_sound(options.wav), read_words(options.transcript)
 
     model, processor = load_model()
     starts, ends, confidences = align(run_model(model, processor, samples), words, processor.tokenizer)
+    if confidences.mean() < options.least_confidence:
+        sys.exit(
+            f"the mean confidence is only {confidences.mean():.2f}: is this the recording's transcript? "
+            "If it is, lower --least-confidence"
+        )
     for start, end, confidence, word in zip(starts, ends, confidences, words, strict=True):
         print(f"{start:.2f}\t{end:.2f}\t{confidence:.2f}\t{word.written}")
-    if confidences.mean() < DOUBTFUL:
-        print(f"the mean confidence is {confidences.mean():.2f}: is this the recording's transcript?", file=sys.stderr)
 
 
 if __name__ == "__main__":

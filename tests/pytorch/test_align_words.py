@@ -124,16 +124,15 @@ def run(tmp_path, monkeypatch, capsys):
     if not shutil.which("espeak-ng"):
         pytest.skip("espeak-ng is not installed")
     monkeypatch.setattr(align_words, "load_model", load_model)
-    monkeypatch.setattr(sys, "argv", ["align_words.py", str(tmp_path / "a.wav"), str(tmp_path / "a.txt")])
 
-    def printed(samples, text, rate=RATE, subtype="PCM_16"):
-        """The words, their starts and ends, and any warning."""
+    def printed(samples, text, rate=RATE, subtype="PCM_16", options=()):
+        """The words, and their starts and ends."""
+        monkeypatch.setattr(sys, "argv", ["align_words.py", str(tmp_path / "a.wav"), str(tmp_path / "a.txt"), *options])
         soundfile.write(tmp_path / "a.wav", soxr.resample(samples, RATE, rate), rate, subtype)
         (tmp_path / "a.txt").write_text(text, encoding="utf-8")
         align_words.main()
-        out, warning = capsys.readouterr()
-        lines = [line.split("\t") for line in out.splitlines()]
-        return [line[3] for line in lines], np.array([line[:2] for line in lines], float), warning
+        lines = [line.split("\t") for line in capsys.readouterr().out.splitlines()]
+        return [line[3] for line in lines], np.array([line[:2] for line in lines], float)
 
     return printed
 
@@ -142,8 +141,8 @@ def run(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(("rate", "channels", "subtype"), [(16000, 1, "PCM_16"), (44100, 2, "PCM_U8")])
 def test_finds_when_each_word_is_spoken(run, rate, channels, subtype):
     samples, expected = recording(SENTENCE.split())
-    words, times, warning = run(np.column_stack([samples] * channels), SENTENCE, rate, subtype)
-    assert words == SENTENCE.split() and "confidence" not in warning
+    words, times = run(np.column_stack([samples] * channels), SENTENCE, rate, subtype)
+    assert words == SENTENCE.split()
     np.testing.assert_allclose(times, expected, rtol=0, atol=SLACK)
 
 
@@ -158,6 +157,8 @@ def test_a_recording_of_several_windows(run):
 @pytest.mark.slow
 def test_another_recordings_transcript(run):
     samples, _ = recording(["little", "yellow", "dog"])
-    assert "is this the recording's transcript?" in run(samples, "music makes us happy")[2]
+    with pytest.raises(SystemExit, match="is this the recording's transcript?"):
+        run(samples, "music makes us happy")
+    assert len(run(samples, "music makes us happy", options=["--least-confidence", "0"])[0]) == 4
     with pytest.raises(SystemExit, match="55 words do not fit in"):
         run(samples, " ".join([SENTENCE] * 5))
