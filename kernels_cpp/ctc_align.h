@@ -1,4 +1,4 @@
-// The best path through a CTC lattice. Scores are summed in double.
+// The best path through a CTC lattice. Scores are summed in double, without their rows' offsets.
 //
 // The pairs are walked a strip at a time, through all rows, so that their scores stay in the L1 cache. Only one
 // strip's back-pointers are kept. When the backtrace leaves a strip, the one before it is walked again from its edge.
@@ -17,6 +17,7 @@ template <class T> class CtcAligner {
 
   Buffer<double> blanks, labels, skips;  // of one strip; `labels` starts with the one before it
   Buffer<Index> columns;
+  Buffer<T> offsets;          // [rows]
   Buffer<double> edges;       // [strips][rows]: each strip's last label, after each row
   Buffer<Pointers> pointers;  // [rows][vectors]
   Index vectors = 0;
@@ -40,12 +41,13 @@ template <class T> class CtcAligner {
     for (Index row = 0; row < rows; ++row) {
       may_stop(2 * pairs);
       const T* given = lattice.row_of(log_probs, row);
-      const double of_blank = given[lattice.blank];
+      const T offset = offsets[row];
+      const double of_blank = given[lattice.blank] - offset;
       Pointers* const own = &pointers[row * vectors];
       for (Index at = pairs; (at -= WIDTH) >= 0;) {  // downwards, so that the label before is still the last row's
         Vector<T, WIDTH * sizeof(T)> gathered = {};
         for (int lane = 0; lane < WIDTH; ++lane) gathered[lane] = given[column_at[at + lane]];
-        const V of_label = __builtin_convertvector(gathered, V);
+        const V of_label = __builtin_convertvector(gathered - offset, V);
         undefined |= ~(of_label < INFINITE<double>);  // the last pair's stand-in checks the blank
         const V before = load(label_at + at), blank = load(blank_at + at), label = load(label_at + at + 1);
         const V joined = larger(before, blank), entering = load(skip_at + at) != 0 ? joined : blank;
@@ -77,6 +79,8 @@ template <class T> class CtcAligner {
 
  public:
   T run(const Lattice& lattice, const Entries<const T>& log_probs, Index strip_pairs, int32_t* path) {
+    std::fill_n(path, lattice.rows, -1);
+    if (!lattice.fits()) return -INFINITE<T>;
     // Strips are made equal, so that the last is not mostly idle.
     vectors = divided_up(lattice.size + 1, divided_up(lattice.size + 1, strip_pairs) * WIDTH);
     const Index pairs = vectors * WIDTH, last_strip = lattice.size / pairs;
@@ -84,15 +88,17 @@ template <class T> class CtcAligner {
     columns.reserve(pairs);
     edges.reserve((last_strip + 1) * lattice.rows);
     pointers.reserve(lattice.rows * vectors);
+    offsets.reserve(lattice.rows);
 
+    double taken_out = 0;
+    for (Index row = 0; row < lattice.rows; ++row)
+      taken_out += offsets[row] = lattice.offset_of(lattice.row_of(log_probs, row));
     bool is_defined = true;
     for (Index strip = 0; strip <= last_strip; ++strip) is_defined &= walk(lattice, log_probs, strip, lattice.rows);
     const double last_label = labels[lattice.size % pairs], last_blank = blanks[lattice.size % pairs];
-    const T score = ctc_score<T>(std::max(last_label, last_blank), is_defined);
-    if (!std::isfinite(score)) {
-      std::fill_n(path, lattice.rows, -1);
-      return score;
-    }
+    const double best = std::max(last_label, last_blank);
+    const T score = ctc_score<T>(best, taken_out, is_defined);
+    if (is_nan(score) || best == -INFINITE<double>) return score;
     Index state = 2 * lattice.size - (last_label >= last_blank);
     for (Index strip = last_strip, rows = lattice.rows; rows > 0; --strip) {
       if (strip < last_strip) walk(lattice, log_probs, strip, rows);

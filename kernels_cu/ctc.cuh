@@ -83,7 +83,8 @@ __device__ inline Index sequence_at(Index position, const Index* table, Index se
 }
 
 // One sequence's lattice. For the sums, its workspace holds a Header, the nodes of each direction if there are two,
-// and then the edges of each direction. For an alignment, it holds the edges, and then one strip's back-pointers.
+// and then each direction's offsets and edges. For an alignment, it holds those two and then one strip's back-pointers.
+// If the target does not fit, there is only the Header.
 struct Lattice {
   Index first_row, rows, size;  // `size` is the length of the target
   const Index* target;
@@ -105,6 +106,8 @@ struct Lattice {
     workspace = all_workspaces + workspace_at[0];
   }
 
+  __device__ bool fits() const { return size <= rows; }
+
   // Where a pair has no label, the blank stands in. Such a state leads nowhere.
   __device__ Index label_of(Index pair, bool mirrored = false) const {
     return pair >= 0 && pair < size ? target[mirrored ? size - 1 - pair : pair] : blank;
@@ -117,7 +120,8 @@ struct Lattice {
   }
 };
 
-// The total, or NaN if it is undefined or overflows to +inf.
-__device__ inline Score score_of(double total, bool is_defined) {
-  return is_defined && !undefined(Score(total)) ? Score(total) : not_a_number<Score>();
+// The total with the offsets that were taken out, or NaN if it is undefined or overflows to +inf.
+__device__ inline Score score_of(double total, double taken_out, bool is_defined) {
+  const Score score = total == -infinity<double>() ? total : total + taken_out;
+  return is_defined && !undefined(score) ? score : not_a_number<Score>();
 }

@@ -1,4 +1,5 @@
-// The best path through each CTC lattice in one launch, backtrace included. Scores are summed in double.
+// The best path through each CTC lattice in one launch, backtrace included. Scores are summed in double, without
+// their rows' offsets.
 //
 // Only one strip's back-pointers are kept. When the backtrace leaves a strip, the block walks the one before it again,
 // from that one's edge, as far as the row where the path crossed.
@@ -29,17 +30,26 @@ __device__ inline Cursor trace_back(const Lattice& lattice, const unsigned char*
   return cursor;
 }
 
+__device__ inline void write_no_path(const Lattice& lattice, int* path) {
+  for (Index row = threadIdx.x; row < lattice.rows && threadIdx.x < WARP; row += WARP) path[row] = -1;
+}
+
 // `entries` is not __restrict__, or the compiler could put off its loads beyond a barrier.
 extern "C" __global__ void __launch_bounds__(STRIP_PAIRS)
 ctc_align(BATCH_PARAMETERS(const Emission), Score* scores, int* paths) {
   __shared__ Cursor cursor;
   const Index sequence = sequence_at(blockIdx.x, table, sequences);
   const Lattice lattice = LATTICE_OF(sequence);
-  Sweep<Number> sweep = {lattice, entries, false, reinterpret_cast<Number*>(lattice.workspace), -LogSum::LOWEST};
+  Sweep<Number> sweep = {lattice, entries, false, lattice.workspace, -LogSum::LOWEST};
   if (sweep.is_spare_warp()) return;
   const Index last_strip = sweep.strips() - 1, width = min(lattice.size + 1, Index(blockDim.x));
-  unsigned char* const pointers = reinterpret_cast<unsigned char*>(sweep.edges + last_strip * lattice.rows);
+  unsigned char* const pointers = reinterpret_cast<unsigned char*>(sweep.room + sweep.words_of_room());
   int* const path = paths + lattice.first_row;
+  if (!lattice.fits()) {
+    if (threadIdx.x == 0) scores[sequence] = forbidden();
+    return write_no_path(lattice, path);
+  }
+  sweep.find_offsets();
 
   // Every strip is walked on the way out, and all but the last again on the way back.
   for (Index turn = 0, rows = lattice.rows; turn <= 2 * last_strip; ++turn) {
@@ -58,14 +68,13 @@ ctc_align(BATCH_PARAMETERS(const Emission), Score* scores, int* paths) {
     if (turn == last_strip) {
       const bool too_high = __syncthreads_or(sweep.too_high);
       if (sweep.has_the_end()) {
-        const Score score = scores[sequence] = score_of((sweep.before + sweep.blank).value, !too_high);
-        cursor = {isfinite(score) ? rows : -1, 2 * lattice.size - (sweep.before.value >= sweep.blank.value)};
+        const double best = (sweep.before + sweep.blank).value;
+        const Score score = scores[sequence] = score_of(best, sweep.taken_out(), !too_high);
+        const bool has_path = !undefined(score) && isfinite(best);
+        cursor = {has_path ? rows : -1, 2 * lattice.size - (sweep.before.value >= sweep.blank.value)};
       }
       __syncthreads();
-      if (cursor.rows < 0) {
-        for (Index row = threadIdx.x; row < rows && threadIdx.x < WARP; row += WARP) path[row] = -1;
-        return;
-      }
+      if (cursor.rows < 0) return write_no_path(lattice, path);
     }
     __syncthreads();
     if (threadIdx.x == 0) cursor = trace_back(lattice, pointers, width, strip * blockDim.x, cursor, path);

@@ -25,13 +25,18 @@ extern "C" __global__ void __launch_bounds__(STRIP_PAIRS)
 ctc_sums(BATCH_PARAMETERS(const Emission), Index directions, Score* scores) {
   const Index sequence = sequence_at(blockIdx.x / directions, table, sequences);
   const Lattice lattice = LATTICE_OF(sequence);
+  if (!lattice.fits()) {
+    if (threadIdx.x == 0 && blockIdx.x % directions == 0) scores[sequence] = forbidden();
+    return;
+  }
   if (!QUICK && SAME<Score, float> && lattice.header().is_quick) return;
 
   const int direction = blockIdx.x % directions;
   Sweep<Number> sweep = {lattice, entries, direction == 1, nullptr, ceiling_for(lattice.rows)};
   if (sweep.is_spare_warp()) return;
-  Number* const all_edges = reinterpret_cast<Number*>(lattice.nodes<Number>(directions == 2 ? 2 : 0));
-  sweep.edges = all_edges + direction * (sweep.strips() - 1) * lattice.rows;
+  Word* const after_nodes = reinterpret_cast<Word*>(lattice.nodes<Number>(directions == 2 ? 2 : 0));
+  sweep.room = after_nodes + direction * sweep.words_of_room();
+  if (sweep.SHIFTS) sweep.find_offsets();
 
   for (Index strip = 0; strip < sweep.strips(); ++strip) {
     const Index pair = sweep.pair_in(strip), pitch = lattice.size + 1;
@@ -49,5 +54,5 @@ ctc_sums(BATCH_PARAMETERS(const Emission), Index directions, Score* scores) {
   const Number total = sweep.before + sweep.blank;
   reinterpret_cast<Number&>(lattice.header().total) = total;
   lattice.header().is_quick = QUICK && !too_high && is_exact(total, lattice.rows);
-  scores[sequence] = score_of(total.logarithm(), !too_high);
+  scores[sequence] = score_of(total.logarithm(), sweep.taken_out(), !too_high);
 }

@@ -4,7 +4,7 @@
 // one barrier per step. The label before a strip's first pair comes from the edge that the previous strip left.
 // One short step cannot hide a load, so steps go in rounds, each of which loads the scores of the next.
 //
-// Macros: STRIP_PAIRS (the most threads), AHEAD (the steps in a round), and crf.cuh's.
+// Macros: STRIP_PAIRS (the most threads), AHEAD (the steps in a round), LARGE (see lattice.py), and crf.cuh's.
 #include "ctc.cuh"
 
 static_assert(AHEAD == 2 || AHEAD == 4);
@@ -19,12 +19,15 @@ template <class Number> struct Step {
 };
 
 template <class Number> struct Sweep {
+  static constexpr bool SHIFTS = !SAME<Number, Scaled>;  // those numbers lose no digits to an offset within their reach
+
   const Lattice& lattice;
   const Emission* log_probs;
   bool mirrored;     // from the last row and the last label to the first
-  Number* edges;     // [strips - 1, rows]: the last label of each strip, after each row
+  Word* room;        // for the offsets and the edges
   Score ceiling;     // of the scores that these numbers can take
   int too_high = 0;  // whether this thread met one above that, or a NaN
+  bool has_offsets = false;
 
   // What the end of the lattice is reached from, after `walk`, in the thread of the last pair.
   Number blank, before;
@@ -34,6 +37,36 @@ template <class Number> struct Sweep {
   __device__ bool has_the_end() const { return pair_in(strips() - 1) == lattice.size; }
   // A block is as wide as the batch's longest target needs.
   __device__ bool is_spare_warp() const { return threadIdx.x / WARP * WARP > lattice.size; }
+
+  __device__ Score* offsets() const { return reinterpret_cast<Score*>(room); }  // [rows], in the order of the walk
+  // [strips - 1, rows]: the last label of each strip, after each row.
+  __device__ Number* edges() const { return reinterpret_cast<Number*>(room + lattice.rows); }
+  __device__ Index words_of_room() const { return strips() * lattice.rows; }
+
+  // Before the first walk. A thread takes a row, and mostly reads only its blank.
+  __device__ void find_offsets() {
+    const Index threads = min(Index(blockDim.x), (lattice.size / WARP + 1) * WARP);
+    bool found = false;
+    for (Index step = threadIdx.x; step < lattice.rows; step += threads) {
+      const Index row = mirrored ? lattice.rows - 1 - step : step;
+      const Emission* scores = log_probs + lattice.first_entry + row * lattice.row_pitch;
+      Score best = widened(scores[lattice.blank]);
+      if (fabs(best) > LARGE) {
+#pragma unroll 1
+        for (Index pair = 0; pair < lattice.size; ++pair) best = fmax(best, widened(scores[lattice.target[pair]]));
+      }
+      const bool is_offset = fabs(best) > LARGE && isfinite(best);
+      offsets()[step] = is_offset ? best : 0;
+      found |= is_offset;
+    }
+    has_offsets = __syncthreads_or(found);
+  }
+
+  __device__ double taken_out() const {
+    double sum = 0;
+    for (Index step = 0; has_offsets && step < lattice.rows; ++step) sum += offsets()[step];
+    return sum;
+  }
 
   // Walks the first `rows` rows. `note(step)` sees each of this thread's steps, and must ignore one that `is_idle`.
   template <class Note> __device__ __forceinline__ void walk(Index strip, Index rows, Note note) {
@@ -50,17 +83,20 @@ template <class Number> struct Sweep {
     const Index stride = mirrored ? -lattice.row_pitch : lattice.row_pitch;
     const Index origin = lattice.first_entry + (mirrored ? lattice.rows - 1 : 0) * lattice.row_pitch - idle * stride;
     const Emission *next_blank = log_probs + origin + lattice.blank, *next_label = log_probs + origin + own;
-    Number* edge = edges + strip * lattice.rows - idle;
+    Number* edge = edges() + strip * lattice.rows - idle;
     const Number* next_edge = edge - lattice.rows;
+    const Score* next_offset = offsets() - idle;
 
     Emission blanks_ahead[AHEAD], labels_ahead[AHEAD];
     Number edges_ahead[AHEAD];
+    Score offsets_ahead[AHEAD] = {};
     for (int k = 0; k < AHEAD; ++k) blanks_ahead[k] = 0.f, labels_ahead[k] = forbidden(), edges_ahead[k] = zero;
     const auto load_ahead = [&](int first) {
 #pragma unroll
-      for (int k = 0; k < AHEAD; ++k, next_blank += stride, next_label += stride, ++next_edge) {
+      for (int k = 0; k < AHEAD; ++k, next_blank += stride, next_label += stride, ++next_edge, ++next_offset) {
         if (k >= first) blanks_ahead[k] = *next_blank, labels_ahead[k] = *next_label;
         if (k >= first && reads_edge) edges_ahead[k] = *next_edge;
+        if (SHIFTS && k >= first && has_offsets) offsets_ahead[k] = *next_offset;
       }
     };
     load_ahead(rows ? idle : AHEAD);
@@ -72,7 +108,8 @@ template <class Number> struct Sweep {
       Number entering[AHEAD];
 #pragma unroll
       for (int k = 0; k < AHEAD; ++k) {
-        emitted[k] = {Number::of_logarithm(widened(blanks_ahead[k])), Number::of_logarithm(widened(labels_ahead[k]))};
+        const auto shifted = [&](Emission score) { return Number::of_logarithm(widened(score) - offsets_ahead[k]); };
+        emitted[k] = {shifted(blanks_ahead[k]), shifted(labels_ahead[k])};
         entering[k] = edges_ahead[k];
         too_high |= !(widened(labels_ahead[k]) <= ceiling);  // the last pair's stand-in checks the blank
       }

@@ -37,7 +37,8 @@ def ctc_log_likelihood(log_probs: Any, targets: Any, *, blank: int = 0, lengths:
     dropped. The log-likelihood is the log-sum-exp of the scores of all paths that collapse to the target.
 
     The result is `-inf` if there is no such path. It is NaN if the sequence has a NaN or `+inf` for the blank or for a
-    label of its target. The call synchronises with the GPU only if `lengths` or `targets` is on the GPU.
+    label of its target, unless the target is longer than the sequence. The call synchronises with the GPU only if
+    `lengths` or `targets` is on the GPU.
 
     Args:
         log_probs: The log-probability of each label at each row. It is a `Ragged` or, with `lengths`, a flat
@@ -99,7 +100,7 @@ def ctc_gradients(
 def ctc_align(log_probs: Any, targets: Any, *, blank: int = 0, lengths: Any = None) -> tuple[Array, Any]:
     """Find the forced alignment of each sequence: the best path that collapses to its target.
 
-    The arguments are as in `ctc_log_likelihood`, and so are the cases that score `-inf` or NaN. In those cases every
+    The arguments are as in `ctc_log_likelihood`, and so are the cases that have no path or score NaN. In those, every
     label of the path is -1. Scores are summed in float64, and a tie goes to the path that has advanced less far
     through the target, so every device finds the same path.
 

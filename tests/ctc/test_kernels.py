@@ -9,20 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cuseq
 from cuseq import Ragged
 from cuseq._device import CPU
-from cuseq._ops.ctc import lattice
-from cuseq._ops.table import forget_choices
 from tests.ctc import reference
 from tests.emulator import nvrtc
 from tests.emulator.faults import assert_noticed
-
-
-@pytest.fixture
-def narrow_strips(monkeypatch):
-    """Two warps, so that short targets take several strips."""
-    monkeypatch.setattr(lattice, "STRIP_PAIRS", 64)
-    forget_choices()
-    yield
-    forget_choices()
 
 
 def check_sums(device, lengths, sizes, labels=7, dtype=np.float32, tolerance=3e-6):

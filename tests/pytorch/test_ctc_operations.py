@@ -96,6 +96,49 @@ def test_torch_func_gives_what_the_kernels_do(awkward_case, zero_infinity, caplo
     assert "ctc runs on pytorch; not cuseq: a torch.func transform is active" in caplog.messages
 
 
+@pytest.mark.parametrize("mask", [-1e9, -1e30, torch.finfo(torch.float32).min])
+@pytest.mark.parametrize("targets", [[[1, 2, 1], [3, 0, 0]], [1, 2, 1, 3]])
+def test_a_masked_row_counts_as_zeros_on_every_route(mask, targets):
+    torch.manual_seed(0)
+    zeroed, others = torch.randn(9, 2, 5), (torch.tensor(targets), (9, 7), (3, 1))
+    zeroed[2] = 0
+    masked = zeroed.clone()
+    masked[2, :, :4] = mask  # no target has the last label
+
+    def loss(scores):
+        return ctc_loss(scores, *others, reduction="none")
+
+    def gradient(function, scores):
+        return torch.autograd.functional.vjp(function, scores, torch.ones(2))[1]
+
+    expected = gradient(loss, zeroed)
+    torch.testing.assert_close(gradient(loss, masked), expected)
+    torch.testing.assert_close(torch.func.vjp(loss, masked)[1](torch.ones(2))[0], expected)
+    scripted = torch.jit.script(CTCLoss(reduction="none"))
+    tensors = list(map(torch.as_tensor, others))
+    torch.testing.assert_close(gradient(lambda scores: scripted(scores, *tensors), masked), expected)
+    assert torch.equal(*(forced_align(scores.transpose(0, 1), *others)[0] for scores in (masked, zeroed)))
+
+
+@pytest.mark.parametrize("targets", [[[1] * 5, [2, 1, 0, 0, 0]], [1] * 5 + [2, 1]])
+def test_the_fallback_gives_pytorch_no_target_that_is_longer_than_its_sequence(targets, monkeypatch):
+    scores, others = torch.randn(4, 2, 3), (torch.tensor(targets), (4, 4), (5, 2))
+    sizes, original = [], functional.ctc_loss
+    monkeypatch.setattr(functional, "ctc_loss", lambda *given: sizes.append(given[3].tolist()) or original(*given))
+    losses, _ = torch.func.vjp(lambda given: ctc_loss(given, *others, reduction="none"), scores)
+    torch.testing.assert_close(losses, original(scores, *others, reduction="none"))
+    assert sizes == [[0, 2]] * 2
+
+
+def test_a_scripted_loss_takes_one_sequence_and_checks_its_labels():
+    scripted, scores, lengths = torch.jit.script(CTCLoss()), torch.randn(4, 3), (torch.tensor(4), torch.tensor(2))
+    target = torch.tensor([2, 1])
+    torch.testing.assert_close(scripted(scores, target, *lengths), functional.ctc_loss(scores, target, *lengths))
+    for label in (0, 3, -1):
+        with pytest.raises(torch.jit.Error, match="neither the blank nor a label that is out of range"):
+            scripted(scores, torch.tensor([1, label]), *lengths)
+
+
 def test_gradients_for_each_sample():
     case = Case("cpu", (5, 5, 5), ([1, 2], [3, 3], [4, 1]))
 

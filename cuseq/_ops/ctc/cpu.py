@@ -18,7 +18,7 @@ def _forward(
     kernel: _Kernel, log_probs: Array, lod: LoD, targets: Targets, keep: bool
 ) -> tuple[Array, Messages | None]:
     given = _readable(log_probs)
-    workspace_offsets = lattice.posterior_offsets(lod, targets)
+    workspace_offsets = lattice.posterior_offsets(lod, targets, log_probs.shape[-1])
     table = lattice.table(lod, targets, workspace_offsets)
     scores = np.empty(len(lod.lengths), given.array.dtype)
     posteriors = np.empty(workspace_offsets[-1], scores.dtype) if keep else None
@@ -36,7 +36,7 @@ def _backward(
 
 def _align(kernel: _Kernel, log_probs: Array, lod: LoD, targets: Targets) -> tuple[Array, Array]:
     given = _readable(log_probs)
-    table = lattice.table(lod, targets, lattice.posterior_offsets(lod, targets))
+    table = lattice.table(lod, targets, np.zeros(len(lod.offsets), np.int64))
     scores, paths = np.empty(len(lod.lengths), given.array.dtype), np.empty(lod.offsets[-1], np.int32)
     kernel((table, len(scores), targets.blank), given, lattice.STRIP_PAIRS, scores, paths, threads.allowed())
     return scores, paths

@@ -7,8 +7,9 @@ import numpy as np
 
 from cuseq._device import WARP, Array, Gpu, Kernel, kernel
 from cuseq._device.dtypes import accumulator
-from cuseq._layout.integers import Integers, ceil_div, offsets_of
+from cuseq._layout.integers import ceil_div, offsets_of
 from cuseq._layout.lod import LoD, longest_of
+from cuseq._ops.crf.levels import MODEST, ORDINARY
 from cuseq._ops.ctc import lattice
 from cuseq._ops.ctc.lattice import Messages, Problem, Targets
 from cuseq._ops.table import Implementation, refuses_nothing
@@ -16,6 +17,7 @@ from cuseq._ops.table import Implementation, refuses_nothing
 _GRADIENT_THREADS = 256
 _WORD_BYTES = 8  # the size of one state's value; workspaces are measured in these words
 _HEADER_WORDS = 2
+_OFFSET_WORDS = 1
 _NODE_WORDS = 4  # a pair of states, in both directions
 
 
@@ -30,10 +32,10 @@ def _prepare_forward(problem: Problem) -> Callable[..., Any]:
         count = len(lod.lengths)
         threads = _threads(targets)
         directions = 1 + keep
-        row_words = directions * _edges(targets, threads)
+        row_words = directions * (_OFFSET_WORDS + _edges(targets, threads))
         if keep:
             row_words = (targets.lod.lengths + 1) * _NODE_WORDS + row_words
-        table, workspace = _laid_out(gpu, dtype, lod, targets, row_words * lod.lengths + _HEADER_WORDS)
+        table, workspace = _laid_out(gpu, dtype, lod, targets, row_words, _HEADER_WORDS)
         scores = gpu.empty(count, dtype)
         given = lattice.pitched(gpu, log_probs)
         batch = table, count, targets.blank, *given, workspace
@@ -68,7 +70,8 @@ def _prepare_align(problem: Problem) -> Callable[..., Any]:
         threads = _threads(targets)
         # A row has a byte for each pair of one strip.
         pointer_words = np.minimum(targets.lod.lengths, threads - 1) // _WORD_BYTES + 1
-        table, workspace = _laid_out(gpu, dtype, lod, targets, (pointer_words + _edges(targets, threads)) * lod.lengths)
+        row_words = _OFFSET_WORDS + _edges(targets, threads) + pointer_words
+        table, workspace = _laid_out(gpu, dtype, lod, targets, row_words, 0)
         scores, paths = gpu.empty(count, dtype), gpu.empty(int(lod.offsets[-1]), np.int32)
         batch = table, count, targets.blank, *lattice.pitched(gpu, log_probs), workspace
         gpu.launch(sweep, count, threads, *batch, scores, paths)
@@ -87,15 +90,17 @@ def _edges(targets: Targets, threads: int) -> Any:
     return targets.lod.lengths // threads if threads == lattice.STRIP_PAIRS else 0
 
 
-def _laid_out(gpu: Gpu, dtype: np.dtype[Any], lod: LoD, targets: Targets, words: Integers) -> Messages:
-    workspace_offsets = offsets_of(words)
+def _laid_out(
+    gpu: Gpu, dtype: np.dtype[Any], lod: LoD, targets: Targets, row_words: Any, header_words: int
+) -> Messages:
+    workspace_offsets = offsets_of(header_words + row_words * lattice.rows_to_walk(lod, targets))
     workspace = gpu.empty(int(workspace_offsets[-1]) * _WORD_BYTES // dtype.itemsize, dtype)
     return gpu.upload(lattice.table(lod, targets, workspace_offsets)), workspace
 
 
 def _kernel(file: str, problem: Problem, **macros: int) -> Kernel:
-    scores = accumulator(problem.dtype)
-    return kernel(file, EMISSION=problem.dtype, SCORE=scores, STRIP_PAIRS=lattice.STRIP_PAIRS, **macros)
+    limits = {"STRIP_PAIRS": lattice.STRIP_PAIRS, "LARGE": lattice.LARGE, "ORDINARY": ORDINARY, "MODEST": MODEST}
+    return kernel(file, EMISSION=problem.dtype, SCORE=accumulator(problem.dtype), **limits, **macros)
 
 
 FORWARD = Implementation("ctc_sweep", refuses_nothing, _prepare_forward)

@@ -3,6 +3,11 @@
 A target of L labels has 2L + 1 states: a blank before each label, and one at the end. Kernels take them as L + 1 pairs
 of a blank and the label after it. A path enters a pair only from the label before it, so a kernel may sweep all rows
 for a strip of pairs, and keep only that strip's last label for the next strip.
+
+Every path takes one score from each row. So an *offset* that a row's scores share can be taken out of them, and added
+to the total at the end; left in, it would round away the differences between paths. A row's offset is the best score
+of the blank and the target's labels, if that is finite and both it and the blank's are beyond `LARGE` in size. Else it
+is 0. Offsets are subtracted in the dtype of the results, and summed in float64 from the first row on.
 """
 
 from typing import Any, NamedTuple
@@ -14,6 +19,7 @@ from cuseq._layout.integers import Integers, longest_first, offsets_of
 from cuseq._layout.lod import LoD, longest_of
 
 STRIP_PAIRS = 512
+LARGE = 1024
 
 Messages = tuple[Array, Array]  # the `table`, and the workspace of all sequences
 
@@ -59,6 +65,14 @@ def table(lod: LoD, targets: Targets, workspace_offsets: Integers) -> Integers:
     return np.concatenate((lod.offsets, targets.lod.offsets, workspace_offsets, order, targets.labels))
 
 
-def posterior_offsets(lod: LoD, targets: Targets) -> Integers:
-    """The offsets of a workspace that holds each row's posteriors of the blank and of each label of the target."""
-    return offsets_of(lod.lengths * (targets.lod.lengths + 1))
+def rows_to_walk(lod: LoD, targets: Targets) -> Integers:
+    """The length of each sequence, or 0 if its target is longer: it then scores -inf, and needs no workspace."""
+    return lod.lengths * (targets.lod.lengths <= lod.lengths)
+
+
+def posterior_offsets(lod: LoD, targets: Targets, columns: int) -> Integers:
+    """The offsets of a workspace for each row's posteriors.
+
+    They are the blank's and those of each label of the target; or those of the columns, if these are fewer.
+    """
+    return offsets_of(rows_to_walk(lod, targets) * np.minimum(targets.lod.lengths + 1, columns))

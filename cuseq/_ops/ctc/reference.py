@@ -1,5 +1,6 @@
 """CTC on NumPy: one sequence at a time, in float64 logarithms."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -9,14 +10,15 @@ from cuseq._device import Array
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
-from cuseq._ops.ctc.lattice import Messages, Targets, posterior_offsets, table
+from cuseq._ops.ctc.lattice import LARGE, Messages, Targets, posterior_offsets, table
 
 
 class _Lattice:
     """One sequence's rows, and its states: a blank before each label of the target, and one at the end."""
 
     def __init__(self, rows: Array, target: Integers, blank: int) -> None:
-        self.rows, self._target, self._blank = rows, target, blank
+        self.rows, self.target, self._blank = rows, target, blank
+        self._dtype = accumulator(rows.dtype)
         self.labels = np.full(2 * len(target) + 1, blank)
         self.labels[1::2] = target
         # A path may skip the blank between two labels that differ.
@@ -24,11 +26,10 @@ class _Lattice:
         self._skips[3::2][target[1:] != target[:-1]] = 0
 
     def mirrored(self) -> "_Lattice":
-        return _Lattice(self.rows[::-1], self._target[::-1], self._blank)
+        return _Lattice(self.rows[::-1], self.target[::-1], self._blank)
 
-    def is_defined(self) -> bool:
-        columns = np.unique(self.labels)
-        return all((row.take(columns) < np.inf).all() for row in self.rows)
+    def fits(self) -> bool:
+        return len(self.target) <= len(self.rows)
 
     def start(self) -> Array:
         """The scores before the first row. From them, a path can reach only the first blank and the first label."""
@@ -40,24 +41,53 @@ class _Lattice:
         return shifted[:-2] + self._skips, shifted[1:-1], scores
 
     def emitted(self, row: int) -> Array:
-        return self.rows[row].take(self.labels).astype(np.float64)
+        return (self.rows[row].take(self.labels).astype(self._dtype) - self._offsets[row]).astype(np.float64)
+
+    def score(self, total: float) -> Array:
+        """The total with the offsets, or NaN if a score is undefined or the total overflows to +inf."""
+        if total > -np.inf and len(self.rows):
+            total += self._offsets.cumsum(dtype=np.float64)[-1]
+        score = self._dtype.type(total)
+        return score if self._is_defined() and score < np.inf else np.nan
+
+    def stretches(self, rows_a_checkpoint: int) -> list[range]:
+        """Cuts the rows so that one stretch takes about as much memory as a checkpoint for each."""
+        rows = len(self.rows)
+        every = math.isqrt(rows_a_checkpoint * rows) + 1
+        return [range(first, min(first + every, rows)) for first in range(0, rows, every)]
+
+    def _is_defined(self) -> bool:
+        columns = np.unique(self.labels)
+        return all((row.take(columns) < np.inf).all() for row in self.rows)
+
+    @functools.cached_property
+    def _offsets(self) -> Array:
+        offsets = np.zeros(len(self.rows), self._dtype)
+        for row in np.flatnonzero(abs(self.rows[:, self._blank].astype(self._dtype)) > LARGE):
+            best = self.rows[row].take(self.labels).astype(self._dtype).max()
+            offsets[row] = best if LARGE < abs(best) < np.inf else 0
+        return offsets
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def forward(log_probs: Array, lod: LoD, targets: Targets, keep: bool) -> tuple[Array, Messages | None]:
-    scores = np.empty(len(lod.lengths), accumulator(log_probs.dtype))
-    starts = posterior_offsets(lod, targets)
+    scores = np.full(len(lod.lengths), -np.inf, accumulator(log_probs.dtype))
+    starts = posterior_offsets(lod, targets, log_probs.shape[-1])
     posteriors = np.zeros(starts[-1] if keep else 0, scores.dtype)
     for sequence, lattice in enumerate(_lattices(log_probs, lod, targets)):
+        if not lattice.fits():
+            continue
         reached = lattice.start()
-        kept = []
-        for row, arrived in enumerate(_arrivals(lattice)):
-            reached = arrived + lattice.emitted(row)
+        checkpoints = {}
+        for stretch in lattice.stretches(1):
             if keep:
-                kept.append(reached)
-        scores[sequence] = _score(lattice, np.logaddexp.reduce(reached[-2:]), scores.dtype)
-        if kept and np.isfinite(scores[sequence]):
-            posteriors[starts[sequence] : starts[sequence + 1]] = _posteriors(lattice, kept).ravel()
+                checkpoints[stretch] = reached
+            for row in stretch:
+                reached = _arrived(lattice, reached) + lattice.emitted(row)
+        scores[sequence] = lattice.score(np.logaddexp.reduce(reached[-2:]))
+        if checkpoints and np.isfinite(scores[sequence]):
+            own = posteriors[starts[sequence] : starts[sequence + 1]]
+            _write_posteriors(lattice, checkpoints, own.reshape(len(lattice.rows), -1))
     return scores, (table(lod, targets, starts), posteriors) if keep else None
 
 
@@ -69,28 +99,33 @@ def backward(d_log_probs: Array, lod: LoD, blank: int, scores: Array, messages: 
     labels = description[4 * count + 3 :]
     for sequence, d_rows in enumerate(_sequences(d_log_probs, lod)):
         weight = 1 if weights is None else weights[sequence]
-        if scores[sequence] == -np.inf or weight == 0:
+        if scores[sequence] == -np.inf or weight == 0 or not len(d_rows):
             continue
         columns = np.append(blank, labels[target_offsets[sequence] : target_offsets[sequence + 1]])
-        own = posteriors[starts[sequence] : starts[sequence + 1]].reshape(-1, len(columns))
-        np.add.at(d_rows.T, columns, np.nan if np.isnan(scores[sequence]) else weight * own.T)
+        own = posteriors[starts[sequence] : starts[sequence + 1]].reshape(len(d_rows), -1)
+        if np.isnan(scores[sequence]):
+            d_rows[:, columns] = np.nan
+        elif own.shape[1] < len(columns):
+            np.multiply(weight, own, d_rows, where=own != 0)
+        else:
+            for d_row, shares in zip(d_rows, own, strict=True):
+                np.add.at(d_row, columns, weight * shares)
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def align(log_probs: Array, lod: LoD, targets: Targets) -> tuple[Array, Array]:
-    scores = np.empty(len(lod.lengths), accumulator(log_probs.dtype))
+    scores = np.full(len(lod.lengths), -np.inf, accumulator(log_probs.dtype))
     paths = np.full(lod.offsets[-1], -1, np.int32)
     for sequence, lattice in enumerate(_lattices(log_probs, lod, targets)):
-        rows = len(lattice.rows)
-        # A checkpoint takes as much memory as eight rows of back-pointers.
-        every = math.isqrt(8 * rows) + 1
-        stretches = [range(first, min(first + every, rows)) for first in range(0, rows, every)]
+        if not lattice.fits():
+            continue
+        stretches = lattice.stretches(8)  # a back-pointer takes one byte
         checkpoints = [lattice.start()]
         for stretch in stretches:
             checkpoints.append(_best_after(lattice, checkpoints[-1], stretch))
         ends = checkpoints.pop()[-2:]
-        scores[sequence] = _score(lattice, ends.max(), scores.dtype)
-        if not np.isfinite(scores[sequence]):
+        scores[sequence] = lattice.score(ends.max())
+        if np.isnan(scores[sequence]) or ends.max() == -np.inf:
             continue
         state = len(lattice.labels) - len(ends) + int(ends.argmax())
         path = paths[lod.offsets[sequence] :]
@@ -115,30 +150,35 @@ def _lattices(log_probs: Array, lod: LoD, targets: Targets) -> Iterator[_Lattice
         yield _Lattice(rows, targets.labels[first:stop], targets.blank)
 
 
-def _score(lattice: _Lattice, total: float, dtype: np.dtype[np.floating]) -> float:
-    """The total, or NaN if the lattice has an undefined score or the total overflows to +inf."""
-    return total if lattice.is_defined() and dtype.type(total) < np.inf else np.nan
+def _arrived(lattice: _Lattice, reached: Array) -> Array:
+    """The log-sum of the paths into each state at the next row, without that row's own score."""
+    skipping, stepping, staying = lattice.sources(reached)
+    return np.logaddexp(np.logaddexp(skipping, stepping), staying)
 
 
-def _arrivals(lattice: _Lattice) -> Iterator[Array]:
-    """For each row, the log-sum of the paths into each state, without that row's own score."""
-    reached = lattice.start()
-    for row in range(len(lattice.rows)):
-        skipping, stepping, staying = lattice.sources(reached)
-        arrived = np.logaddexp(np.logaddexp(skipping, stepping), staying)
-        yield arrived
-        reached = arrived + lattice.emitted(row)
+def _reached_backwards(lattice: _Lattice, checkpoints: dict[range, Array]) -> Iterator[Array]:
+    """From the last row to the first: the log-sum of the paths up to and including each state."""
+    for stretch, reached in reversed(checkpoints.items()):
+        kept = []
+        for row in stretch:
+            reached = _arrived(lattice, reached) + lattice.emitted(row)
+            kept.append(reached)
+        yield from reversed(kept)
 
 
-def _posteriors(lattice: _Lattice, reached: list[Array]) -> Array:
-    """(rows, 1 + labels of the target): the posterior of all the blanks, then of each label."""
-    through = np.array(reached)
-    for row, remaining in zip(through[::-1], _arrivals(lattice.mirrored()), strict=True):
-        row += remaining[::-1]
-    through -= through.max(axis=1, keepdims=True)
-    np.exp(through, out=through)
-    through /= through.sum(axis=1, keepdims=True)
-    return np.column_stack((through[:, ::2].sum(axis=1), through[:, 1::2]))
+def _write_posteriors(lattice: _Lattice, checkpoints: dict[range, Array], posteriors: Array) -> None:
+    """`posteriors` is (rows, places), as `posterior_offsets` lays them out."""
+    mirrored = lattice.mirrored()
+    places = lattice.labels.copy()
+    if posteriors.shape[1] > len(lattice.target):
+        places[::2], places[1::2] = 0, 1 + np.arange(len(lattice.target))
+    from_the_end = mirrored.start()
+    for step, reached in enumerate(_reached_backwards(lattice, checkpoints)):
+        remaining = _arrived(mirrored, from_the_end)
+        through = reached + remaining[::-1]
+        shares = np.exp(through - through.max())
+        posteriors[-1 - step] = np.bincount(places, shares / shares.sum(), posteriors.shape[1])
+        from_the_end = remaining + mirrored.emitted(step)
 
 
 def _best_after(lattice: _Lattice, best: Array, rows: range, pointers: list[Array] | None = None) -> Array:

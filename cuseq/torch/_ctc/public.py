@@ -14,8 +14,6 @@ from cuseq.torch._fallback import device_fallback_reason, fallback_reason, log_f
 from cuseq.torch._operations import needs_gradients
 from cuseq.torch._tracing import as_fx_node
 
-_REDUCTIONS = ("none", "mean", "sum", "elementwise_mean")  # the last is PyTorch's old name for "mean"
-
 
 def ctc_loss(
     log_probs: Tensor,
@@ -61,9 +59,10 @@ def ctc_loss(
     """
     if torch.jit.is_scripting():  # type: ignore[attr-defined]
         assert isinstance(input_lengths, Tensor) and isinstance(target_lengths, Tensor)
-        return nn.functional.ctc_loss(
-            log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity
-        )
+        is_batched, sizes = log_probs.dim() == 3, target_lengths.flatten()
+        batch = log_probs.transpose(0, 1) if is_batched else log_probs.unsqueeze(0)
+        scores = fallback.scripted_log_likelihood(batch, targets, input_lengths.flatten(), sizes, blank)
+        return _reduced(scores, sizes, is_batched, reduction, zero_infinity)
     else:  # TorchScript skips this only as a branch
         return _loss(log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)
 
@@ -173,8 +172,6 @@ def _loss(
 ) -> Tensor:
     if isinstance(log_probs, torch.fx.Proxy):
         return as_fx_node(ctc_loss, log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)
-    if reduction not in _REDUCTIONS:
-        raise ValueError(f"{reduction} is not a valid value for reduction")
     check_tensors(log_probs, targets, "steps, sequences")
     is_batched = log_probs.dim() == 3
     if not log_probs.is_nested:
@@ -186,12 +183,18 @@ def _loss(
         scores = fallback.log_likelihood(operands, _blank(blank))
     else:
         scores = ctc(*operands, _blank(blank), needs_gradients(rows))[0]
+    return _reduced(scores, operands.target_lengths, is_batched, reduction, zero_infinity)
+
+
+def _reduced(scores: Tensor, target_lengths: Tensor, is_batched: bool, reduction: str, zero_infinity: bool) -> Tensor:
     losses = (-scores).masked_fill(scores == -torch.inf, 0) if zero_infinity else -scores
     if reduction == "none":
         return losses if is_batched else losses.squeeze(0)
     if reduction == "sum":
         return losses.sum()
-    divisors = operands.target_lengths.clamp(min=1)
+    if reduction not in ("mean", "elementwise_mean"):  # the second is PyTorch's old name
+        raise ValueError(f"{reduction} is not a valid value for reduction")
+    divisors = target_lengths.clamp(min=1)
     return (losses / divisors.to(losses.device, non_blocking=divisors.is_cpu)).mean()
 
 
