@@ -157,7 +157,7 @@ def test_a_recording_of_several_windows(run):
 @pytest.mark.slow
 def test_another_recordings_transcript(run):
     samples, _ = recording(["little", "yellow", "dog"])
-    with pytest.raises(SystemExit, match="is this the recording's transcript?"):
+    with pytest.raises(SystemExit, match="is this the recording's transcript"):
         run(samples, "music makes us happy")
     assert len(run(samples, "music makes us happy", options=["--least-confidence", "0"])[0]) == 4
     with pytest.raises(SystemExit, match="55 words do not fit in"):
