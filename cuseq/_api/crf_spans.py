@@ -114,7 +114,7 @@ def _probabilities(
     if not len(windows.lod):
         return device.empty(0, dtype)
     # A probability is the difference of two log-sums that grow with the span, so float32 is too coarse.
-    chain = Chain(*(device.contiguous(part, np.float64) for part in chain))
+    chain = Chain(*(_minus_row_maxima(device, part.reshape(1, -1)).reshape(part.shape) for part in chain))
     scores = _window_scores(device, _minus_row_maxima(device, emissions), chain, windows)
 
     def log_sums(kept: Array) -> Array:
@@ -142,9 +142,9 @@ def _spellings(tag_set: TagSet, scheme: str) -> list[Flags]:
     return {"IO": [with_i], "IOB1": [with_b, with_i], "IOE": [with_e]}.get(scheme, [with_b])
 
 
-def _minus_row_maxima(device: Device, emissions: Array) -> Array:
+def _minus_row_maxima(device: Device, scores: Array) -> Array:
     """Subtract each row's maximum, in float64, so that a huge score on all its tags cannot swamp later additions."""
-    wide = device.contiguous(emissions, np.float64)
+    wide = device.contiguous(scores, np.float64)
     peaks = wide.max(axis=1, keepdims=True)
     return wide - device.xp.where(device.xp.isfinite(peaks), peaks, 0)
 

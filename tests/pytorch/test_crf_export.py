@@ -357,6 +357,15 @@ def test_onnx_serves_other_shapes(tmp_path, dynamo, batch_first, dtype):
     assert_serves_other_shapes(in_onnxruntime(model, awkward_call(model.crf, 3, 4), dynamo, tmp_path), model)
 
 
+@pytest.mark.slow
+def test_the_program_behind_an_onnx_export_gives_the_modules_answers():
+    model = Everything(with_ties(constrained())).eval()
+    example = awkward_call(model.crf, 3, 4)
+    exported = torch.onnx.export(model, example, dynamic_shapes=free_axes(example), dynamo=True, verbose=False)
+    with torch.no_grad():
+        assert_serves_other_shapes(exported.exported_program.module(), model)
+
+
 @pytest.mark.parametrize("dynamo", EXPORTERS)
 def test_onnx_without_a_mask(tmp_path, dynamo):
     ours, theirs = (model.float() for model in twins(batch_first=False))

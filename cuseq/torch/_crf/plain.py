@@ -7,7 +7,7 @@ start row, the end row, then the transitions. A row's position counts the kept r
 import torch
 from torch import Tensor
 
-from cuseq._ops.crf.chain import REBASE_ROWS
+from cuseq._ops.crf.levels import MODEST, ORDINARY
 from cuseq.torch._plain_loop import sweep
 
 
@@ -16,17 +16,18 @@ def log_likelihood(emissions: Tensor, kept: Tensor, tags: Tensor, chain: Tensor)
     is_known = (tags >= 0) & (tags < chain.shape[1])
     is_defined = _is_defined(emissions, kept, chain) & ~(kept & ~is_known).any(0)
     rows, positions = _rows_and_positions(emissions, kept)
-    rows = rows - _baselines(rows.detach())
+    rows, chain = rows - _baselines(rows.detach()), _without_levels(chain)
     tags = _with_spare_step(torch.where(is_known, tags, 0))
 
     sums, all_sums = sweep(_add_paths, torch.zeros_like(rows[0]), rows, positions, chain)
     shifts = _finite_or_zero(all_sums.detach().amax(2))
     last, sources = sweep(_follow_tags, torch.zeros_like(tags[0]), tags, positions, chain.detach())
     transitions = chain[sources, tags]
-    gold = torch.where(positions >= 0, rows.gather(2, tags.unsqueeze(2)).squeeze(2) + transitions, 0)
-    ending = chain[1].index_select(0, last)
+    emitted = rows.gather(2, tags.unsqueeze(2)).squeeze(2)
     # Subtracting row by row keeps a small difference from drowning in two large totals.
-    scores = (gold - shifts).sum(0) + ending - _log_sum(sums + chain[1])
+    gold = torch.where(positions >= 0, (emitted - shifts) + transitions, -shifts)
+    ending = chain[1].index_select(0, last)
+    scores = gold.sum(0) + ending - _log_sum(sums + chain[1])
 
     is_forbidden = (gold == -torch.inf).any(0) | (ending == -torch.inf)
     scores = torch.where(is_forbidden, -torch.inf, scores)
@@ -37,7 +38,7 @@ def log_likelihood(emissions: Tensor, kept: Tensor, tags: Tensor, chain: Tensor)
 def marginals(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
     """The probability of each tag at each kept row; 0 elsewhere, and where there is no allowed path."""
     rows = torch.where(kept.unsqueeze(2), emissions, 0)
-    rows = rows - _baselines(rows.detach())
+    rows, chain = rows - _baselines(rows.detach()), _without_levels(chain)
     reversed_chain = torch.cat([chain[1:2], chain[:1], chain[2:].t()])
     from_the_end = _reached(rows.flip(0), kept.flip(0), reversed_chain).flip(0)
     through = _reached(rows, kept, chain) + (from_the_end - _finite_or_zero(rows))  # both hold the row's own scores
@@ -49,12 +50,13 @@ def marginals(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
 
 def viterbi(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
     """The int64 tag of each kept row on its sequence's best path; -1 elsewhere, and where there is no such path."""
-    emissions, chain = emissions.detach(), chain.detach()
+    emissions, chain = emissions.detach(), _without_levels(chain.detach())
     rows, positions = _rows_and_positions(emissions, kept)
-    # The step needs only to know a sequence's first row (0) and those at which the kernels rebase (1).
-    kinds = torch.where(positions > 0, torch.where(positions % REBASE_ROWS == 0, 1, 2), positions)
-    best, came_from = sweep(_extend_best_paths, torch.zeros_like(rows[0]), rows, kinds, chain)
-    score, last = (best + chain[1]).max(1)
+    zeros = torch.zeros_like(rows[0])
+    first = torch.cat([zeros, zeros[:, :1] + ORDINARY], 1)
+    shared = torch.cat([chain, torch.full_like(chain[:1], MODEST)])  # a scripted step cannot read a global
+    carried, came_from = sweep(_extend_best_paths, first, rows, positions, shared)
+    score, last = (carried[:, :-1] + chain[1]).max(1)
     _, backwards = sweep(_step_back, last, came_from.flip(0), positions.flip(0), chain)
     has_path = _is_defined(emissions, kept, chain) & (score.abs() < torch.inf)
     return torch.where(kept & has_path, backwards.flip(0)[:-1], -1)
@@ -90,14 +92,24 @@ def _baselines(rows: Tensor) -> Tensor:
     return _finite_or_zero(torch.minimum(lowest.clamp(min=0), rows.amax(2, keepdim=True)))
 
 
+def _without_levels(chain: Tensor) -> Tensor:
+    """The start, the end and the transitions, each less a large score that its entries share, as in the kernels."""
+
+    def lowered(part: Tensor) -> Tensor:
+        level = _baselines(part.detach().reshape(1, 1, -1))[0]
+        return part - level.masked_fill(level.abs() <= MODEST, 0)
+
+    return torch.cat([lowered(chain[:1]), lowered(chain[1:2]), lowered(chain[2:])])
+
+
 def _add_paths(sums: Tensor, rows: Tensor, positions: Tensor, chain: Tensor) -> tuple[Tensor, Tensor]:
     """The log-sums of the paths into each tag, less their largest; and before that shift."""
     position = positions.unsqueeze(1)
-    arrived = _log_sum(sums.unsqueeze(2) + chain[2:])
-    reached = torch.where(position == 0, chain[0], arrived) + rows
-    sums = torch.where(position >= 0, reached, sums)
+    arrived = torch.where(position == 0, chain[0], _log_sum(sums.unsqueeze(2) + chain[2:]))
+    reached = torch.where(position >= 0, arrived + rows, sums)
+    shift = _peak(reached).unsqueeze(1)
     # PyTorch's scan fails if only some of its outputs have gradients, so the shift itself cannot be one.
-    return sums - _peak(sums).unsqueeze(1), sums
+    return torch.where(position >= 0, arrived + (rows - shift), sums - shift), reached
 
 
 def _follow_tags(before: Tensor, tags: Tensor, positions: Tensor, chain: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,13 +118,19 @@ def _follow_tags(before: Tensor, tags: Tensor, positions: Tensor, chain: Tensor)
     return torch.where(positions >= 0, tags, before), source
 
 
-def _extend_best_paths(best: Tensor, rows: Tensor, kinds: Tensor, chain: Tensor) -> tuple[Tensor, Tensor]:
-    """The best score into each tag, and the tag before it. Adding in the kernels' order makes the same ties."""
-    kind = kinds.unsqueeze(1)
-    best = torch.where(kind == 1, best - _peak(best).unsqueeze(1), best)
-    arrived, came_from = (best.unsqueeze(2) + chain[2:]).max(1)
-    reached = torch.where(kind == 0, chain[0], arrived) + rows
-    return torch.where(kind >= 0, reached, best), came_from
+def _extend_best_paths(carried: Tensor, rows: Tensor, positions: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
+    """The best score into each tag, and the tag before it. Adding in the kernels' order makes the same ties.
+
+    The last column of `carried` is each sequence's limit, and the last row of `shared` is its limit once rebased.
+    """
+    position, limit = positions.unsqueeze(1), carried[:, -1:]
+    moved, came_from = (carried[:, :-1].unsqueeze(2) + shared[2:-1]).max(1)
+    arrived = torch.where(position == 0, shared[0], moved)
+    peak = _peak(arrived + rows).unsqueeze(1)
+    is_due = peak.abs() > limit
+    best = arrived + (rows - peak.masked_fill(~is_due, 0))
+    reached = torch.cat([best, torch.where(is_due, shared[-1:, :1], limit)], 1)
+    return torch.where(position >= 0, reached, carried), came_from
 
 
 def _step_back(tags: Tensor, came_from: Tensor, positions: Tensor, chain: Tensor) -> tuple[Tensor, Tensor]:
