@@ -73,8 +73,8 @@ def tag_spans(paths: Any, tag_names: Iterable[Any], *, scheme: str | None = None
     the paths are on a GPU, the call synchronises once, and `start` and `stop` are on that GPU.
 
     Args:
-        paths: One tag for each row. It is a `Ragged` or, with `lengths`, a flat or padded array. A row whose tag is
-            -1 belongs to no span.
+        paths: One tag for each row. It is a `Ragged` or, with `lengths`, a flat or padded array. Rows whose tag is
+            -1, as at masked-out steps, are skipped: a span may continue across them, but neither starts nor ends there.
         tag_names: The name of each tag, as in `allowed_transitions`.
         scheme: A tagging scheme, which must have all the letters that the names use. Every such scheme gives the same
             spans.
@@ -99,10 +99,13 @@ def tag_spans(paths: Any, tag_names: Iterable[Any], *, scheme: str | None = None
 
 def spelled_spans(tags: Array, lod: LoD, tag_set: TagSet) -> Spans:
     """The entities in flat tags on the host."""
-    inside = tag_set.is_inside[tags] & (tags != _NO_PATH)
+    if (tags == _NO_PATH).any():
+        kept = np.flatnonzero(tags != _NO_PATH)
+        spans = spelled_spans(tags[kept], LoD(kept.searchsorted(lod.offsets)), tag_set)
+        return Spans(kept[spans.firsts], kept[spans.stops - 1] + 1, lod)
     label_ids = tag_set.label_ids[tags]
-    may_lead, may_follow = inside & tag_set.is_open[tags], inside & tag_set.is_continuation[tags]
-    return Spans.of(inside, may_lead[:-1] & may_follow[1:] & (label_ids[:-1] == label_ids[1:]), lod)
+    joined = tag_set.is_open[tags[:-1]] & tag_set.is_continuation[tags[1:]] & (label_ids[:-1] == label_ids[1:])
+    return Spans.of(tag_set.is_inside[tags], joined, lod)
 
 
 def _read_paths(paths: Any, lengths: Any, bound: int | None = None) -> tuple[Device, Array, LoD]:

@@ -253,3 +253,13 @@ def test_spans_follow_the_scheme_of_the_constraints(names, scheme, tags):
     emissions = 30.0 * torch.eye(len(names))[None, tags]
     assert crf.decode(emissions) == [tags]
     assert_same_spans(listed(crf.spans(emissions, iter(names))), [[(0, 2, "A", 1), (2, 3, "A", 1)]], 1e-6)
+
+
+def test_the_spans_of_masked_paths_are_those_of_the_module():
+    names = ["O", "B-PER", "I-PER"]
+    crf = CRF(3, batch_first=True, constraints=cuseq.allowed_transitions(names))
+    emissions = torch.randn(20, 9, 3, generator=torch.Generator().manual_seed(0))
+    mask = (torch.arange(9) * torch.arange(1, 21)[:, None]) % 5 != 1
+    found = cuseq.tag_spans(crf.decode(emissions, mask, as_tensor=True), names, lengths=[9] * 20)
+    expected = crf.spans(emissions, names, mask)
+    assert [found[name].tolist() for name in found] == [expected[name].tolist() for name in found]

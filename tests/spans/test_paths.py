@@ -75,8 +75,13 @@ def test_every_form_gives_the_same_spans(device, function):
 
 @both
 def test_rows_of_no_path_are_in_no_span(function):
-    found = listed(function(Ragged.from_list([[-1, -1], [2, -1, 2]])))
+    found = listed(function(Ragged.from_list([[-1, -1], [2, -1, 1]])))
     assert [[span[:2] for span in spans] for spans in found] == [[], [(0, 1), (2, 3)]]
+
+
+def test_an_entity_continues_across_masked_rows():
+    paths = Ragged.from_list([[-1, 1, -1, -1, 2, -1, 0, 1, -1], [-1, 2], [], [-1]])
+    assert listed(cuseq.tag_spans(paths, BIO)) == [[(1, 5, "PER"), (7, 8, "PER")], [(1, 2, "PER")], [], []]
 
 
 @both
