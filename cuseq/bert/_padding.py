@@ -7,6 +7,7 @@ import numpy as np
 from cuseq._batch import Batch
 from cuseq._device import Array, device_of
 from cuseq._layout.integers import first, whole_number
+from cuseq._layout.lod import LoD
 from cuseq._ops import rows
 from cuseq._ragged import Ragged
 
@@ -19,6 +20,7 @@ def to_trainer_block(batch: Batch, max_seq_length: int, *, dtype: Any = np.int16
 
     Args:
         batch: The samples, with the fields that `read_shard` gives. A masked label of -100 becomes 0, which means none.
+            `next_sentence_labels` may also have one entry for each sample.
         max_seq_length: The length to pad each sample to.
         dtype: int16, int32 or int64. On a GPU, checking that the values fit costs one synchronisation for each field
             of a wider dtype.
@@ -47,6 +49,7 @@ def to_eval_rows(batch: Batch, max_seq_length: int, *, dtype: Any = np.int16) ->
 
     Args:
         batch: The samples, with the fields that `read_shard` gives. A masked label of -100 becomes 0, which means none.
+            `next_sentence_labels` may also have one entry for each sample.
         max_seq_length: The length to pad each sample to.
         dtype: int16, int32 or int64. On a GPU, checking that the values fit costs one synchronisation for each field
             of a wider dtype.
@@ -91,10 +94,16 @@ def _padded_parts(batch: Batch, max_seq_length: int, dtype: Any) -> list[Array]:
         labels = labels * (labels != _HUGGING_FACE_NO_LABEL)
         mask = device.xp.ones(len(ids), dtype)
         padded = [Ragged(values, lod).to_padded(width=width) for values in (ids, segments, mask, labels)]
-        # The next-sentence label is read from a sample's first token. An empty sample has none, and gets 0.
-        has_tokens = lod.lengths > 0
-        firsts = Ragged.from_lengths(rows.gather(next_sentence, lod.offsets[:-1][has_tokens]), has_tokens.astype(int))
-        return [*padded, firsts.to_padded(width=1), device.upload(lod.lengths.astype(dtype)[:, None])]
+        if "next_sentence_labels" not in batch.per_sequence:
+            next_sentence = _at_first_tokens(next_sentence, lod)
+        return [*padded, next_sentence.reshape(-1, 1), device.upload(lod.lengths.astype(dtype)[:, None])]
+
+
+def _at_first_tokens(values: Array, lod: LoD) -> Array:
+    """An empty sample has no first token, and gets 0."""
+    has_tokens = lod.lengths > 0
+    firsts = rows.gather(values, lod.offsets[:-1][has_tokens])
+    return Ragged.from_lengths(firsts, has_tokens.astype(int)).to_padded(width=1)
 
 
 def _narrowed(batch: Batch, name: str, dtype: np.dtype[Any]) -> Array:
@@ -102,6 +111,10 @@ def _narrowed(batch: Batch, name: str, dtype: np.dtype[Any]) -> Array:
     if name not in batch:
         raise ValueError(f"batch has no field {name!r}, only {list(batch)}")
     field = batch[name]
+    if name in batch.per_sequence:
+        if name != "next_sentence_labels":
+            raise TypeError(f"field {name!r} must hold one integer for each token, not for each sample")
+        field = Ragged(field, np.arange(len(field) + 1))
     values = field.values
     if values.dtype.kind not in "biu" or values.ndim != 1:
         found = f"{values.dtype} rows of shape {values.shape[1:]}"

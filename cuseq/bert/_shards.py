@@ -121,6 +121,8 @@ def _unpadded(stored: dict[str, Any]) -> Batch:
         if key in stored and (differs := stored[key].lengths != ids.lengths).any():
             at = first(differs)
             raise _SampleError(at, f"has {stored[key].lengths[at]} {key} for {ids.lengths[at]} input_ids")
+    if mask is not None and (is_additive := (mask < 0).any(axis=1)).any():
+        raise _SampleError(first(is_additive), "has a negative input_mask; it must be 1 at tokens and 0 at padding")
     fields = {
         "input_ids": ids.values,
         "segment_ids": stored["segment_ids"].values,

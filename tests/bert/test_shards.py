@@ -176,3 +176,22 @@ def test_hugging_faces_no_label_is_no_label(device):
     (step,), _ = process_eval_inputs(to_eval_rows(batch, 4), 4, 1, need_sort=False)
     assert (step.masked_lm_ids.tolist(), step.num_valid.tolist()) == ([7], [1])
     assert batch["masked_lm_labels"].tolist() == [[-100, 7, -100]]
+
+
+def test_an_additive_mask_is_refused(tmp_path):
+    mask = np.where(padded(SAMPLES["input_ids"]) != 0, 0, -10_000)
+    with pytest.raises(ValueError, match="sample 2 has a negative input_mask"):
+        read_shard(write(tmp_path, True, input_mask=mask), 1)
+
+
+def test_a_next_sentence_label_for_each_sample(device):
+    fields = {
+        "input_ids": [101, 102],
+        "segment_ids": [0, 1],
+        "masked_lm_labels": [0, 7],
+        "next_sentence_labels": [0, 1],
+    }
+    batch = Batch(fields, [0, 2, 2], per_sequence=["next_sentence_labels"]).to_device(device.name)
+    assert to_eval_rows(batch, 2).tolist() == [[101, 102, 0, 1, 1, 1, 0, 7, 0, 2], [0] * 8 + [1, 0]]
+    with pytest.raises(TypeError, match="'segment_ids' must hold one integer for each token, not for each sample"):
+        to_eval_rows(Batch(fields, [0, 2, 2], per_sequence=["segment_ids"]), 2)
