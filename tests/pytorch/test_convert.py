@@ -229,6 +229,12 @@ def test_a_crf_keeps_its_hooks_and_parametrisations():
     assert_close(*found)
 
 
+def test_a_crf_is_found_by_the_originals_type():
+    model = convert(Tagger())
+    assert [module for module in model.modules() if isinstance(module, torchcrf.CRF)] == [model.head.crf]
+    assert type(model.head.crf) is CRF and isinstance(CRF(3), torchcrf.CRF)
+
+
 def test_the_originals_private_methods_refuse_constraints():
     crf = CRF(1, constraints=[torch.zeros(1, 1), torch.zeros(1), torch.zeros(1)])
     with pytest.raises(NotImplementedError, match="would ignore the constraints"):
@@ -336,5 +342,6 @@ import sys
 sys.modules["torchcrf"] = None
 import torch, cuseq.torch
 assert type(cuseq.torch.convert(torch.nn.LSTM(2, 2))) is cuseq.torch.LSTM
+assert cuseq.torch.CRF(2).decode(torch.tensor([[[0.0, 9]]])) == [[1]]
 """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

@@ -519,3 +519,13 @@ def test_flat_weights_may_be_patched_after_a_weight_was_replaced(mode):
 
     x = torch.randn(5, 2, 3, dtype=torch.float64)
     assert_close(*map(answer, twins(mode)))
+
+
+def test_a_subclass_may_override_a_step_of_the_originals_forward(mode):
+    def unsorting(base):
+        return type("Unsorting", (base,), {"permute_hidden": lambda self, hx, permutation: hx})(3, 4).double()
+
+    ours, theirs = (unsorting(getattr(library, mode)) for library in (cuseq.torch, torch.nn))
+    ours.load_state_dict(theirs.state_dict())
+    x = packed(sequences([1, 3, 2], 3))
+    assert_close(called(ours, x), called(theirs, x))

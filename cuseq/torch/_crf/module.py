@@ -1,9 +1,8 @@
 """The drop-in replacement for `torchcrf.CRF`."""
 
-import importlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import torch
@@ -25,6 +24,14 @@ from cuseq.torch._internals import SEES_FUNC_TRANSFORMS, mark_static, untraced_s
 from cuseq.torch._operations import needs_gradients
 from cuseq.torch._tracing import uncompiled
 
+if TYPE_CHECKING:
+    _Original = nn.Module
+else:
+    try:
+        from torchcrf import CRF as _Original  # so that code which finds a CRF by its type finds ours
+    except ImportError:
+        _Original = nn.Module
+
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
 
 
@@ -32,17 +39,19 @@ def _of_the_original(name: str) -> Callable[..., Any]:
     def method(self: "CRF", *arguments: Any, **named: Any) -> Any:
         if self._constraints is not None:
             raise NotImplementedError(f"pytorch-crf's {name} would ignore the constraints")
-        return getattr(importlib.import_module("torchcrf").CRF, name)(self, *arguments, **named)
+        return getattr(_Original, name)(self, *arguments, **named)
 
     return method
 
 
-class CRF(nn.Module):
+class CRF(_Original):
     """A linear-chain conditional random field, and a drop-in replacement for `torchcrf.CRF`.
 
-    It has the same arguments, parameters, initial values and results, and state dicts load in both directions. It also
-    accepts jagged emissions, and masks with gaps: the time steps that a mask keeps are treated as adjacent, and the
-    others are never read. Scores are float64 if the emissions or the parameters are, and float32 otherwise.
+    It has the same arguments, parameters, initial values and results, and state dicts load in both directions. Where
+    pytorch-crf is installed, it is a subclass of the original.
+
+    It also accepts jagged emissions, and masks with gaps: the time steps that a mask keeps are treated as adjacent, and
+    the others are never read. Scores are float64 if the emissions or the parameters are, and float32 otherwise.
 
     On a GPU, reading a mask or jagged offsets costs one synchronisation, and checking the tags costs another. The
     module falls back to PyTorch's own operations for second and forward-mode derivatives, batched gradients,
@@ -81,6 +90,7 @@ class CRF(nn.Module):
     _compute_score = _of_the_original("_compute_score")
     _compute_normalizer = _of_the_original("_compute_normalizer")
     _viterbi_decode = _of_the_original("_viterbi_decode")
+    __repr__ = nn.Module.__repr__  # the original's leaves out submodules
 
     def __init__(
         self,
@@ -96,7 +106,7 @@ class CRF(nn.Module):
             raise ValueError(f"num_tags is {num_tags}, but the limit is {MOST_TAGS}")
         if not isinstance(strict_mask, bool | np.bool_):
             raise TypeError(f"strict_mask must be True or False, not {type(strict_mask).__name__}")
-        super().__init__()
+        nn.Module.__init__(self)
         self.num_tags, self.batch_first, self.strict_mask = num_tags, batch_first, bool(strict_mask)
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
         self.end_transitions = nn.Parameter(torch.empty(num_tags))

@@ -135,6 +135,9 @@ def _reason_of_a_watched_call(
 def _lack_of_kernels(module: Any, x: Tensor) -> str | None:
     if module.proj_size:
         return "there are no kernels for proj_size"
+    kind, base = type(module), nn.LSTM if isinstance(module, nn.LSTM) else nn.GRU
+    if kind.permute_hidden is not base.permute_hidden or kind.check_forward_args is not base.check_forward_args:
+        return "a subclass overrides a step of the original's forward"
     if module.hidden_size > MOST_HIDDEN:
         return f"the kernels take at most {MOST_HIDDEN} hidden units"
     return None if x.dtype in FLOATS else f"there are no kernels for {x.dtype}"
