@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cuseq._interop.zones import in_zone, zone_of
+
 NAT = -(2**63)  # as a count of units
 LARGEST = 2**63 - 1
 PYTHON_TIMES = (datetime.date, datetime.timedelta)  # of which pandas' are subclasses
@@ -52,12 +54,20 @@ def in_common_unit(operands: Sequence[Any]) -> list[Any]:
 
     Text and Python's times are read as times too, provided that some operand holds NumPy's.
     """
-    kind = next((operand.dtype.kind for operand in operands if holds_times(operand)), None)
-    if kind is None:
+    given = list(filter(holds_times, operands))
+    if not given:
         return list(operands)
-    operands = [_read_beside(kind, operand) for operand in operands]
+    dates = zoned_like(np.empty(0, "M8"), given).dtype
+    operands = [_read_beside(given[0].dtype.kind, dates, operand) for operand in operands]
     unit = _common_unit({operand.dtype for operand in operands if holds_times(operand)})
     return [_in_finer_unit(operand, unit) if holds_times(operand) else operand for operand in operands]
+
+
+def zoned_like(result: Any, sources: Sequence[Any]) -> Any:
+    """Give dates the time zone of the first source that has one, as a field of a `Batch` may. NumPy would drop it."""
+    if not isinstance(result, np.ndarray) or result.dtype.kind != "M":
+        return result
+    return in_zone(result, next(filter(None, map(zone_of, filter(holds_times, sources))), None))
 
 
 def holds_times(array: Any) -> bool:
@@ -65,17 +75,20 @@ def holds_times(array: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "Mm"
 
 
-def as_numpy_time(value: Any) -> Any:
-    """Convert a date or a duration of Python or pandas to NumPy's type. Return anything else unchanged."""
+def as_numpy_time(value: Any, *, any_zone: bool = False) -> Any:
+    """Convert a date or a duration of Python or pandas to NumPy's type. Return anything else unchanged.
+
+    Dates that have no zone may be UTC or local time, so a timestamp can join them only if those are the same for it.
+    """
     if not isinstance(value, PYTHON_TIMES):
         return value
     zone = getattr(value, "tzinfo", None)
-    if zone is not None and zone.utcoffset(None) != datetime.timedelta(0):
+    if zone is not None and not any_zone and zone.utcoffset(None) != datetime.timedelta(0):
         raise _not_utc(value)
     if hasattr(value, "to_numpy"):  # which keeps pandas' nanoseconds
         return value.to_numpy()
     if isinstance(value, datetime.datetime):
-        return np.datetime64(value if zone is None else value.replace(tzinfo=None))
+        return np.datetime64(value if zone is None else value.astimezone(datetime.timezone.utc).replace(tzinfo=None))
     if isinstance(value, datetime.date):
         return np.datetime64(value)
     if abs(value) > _LONGEST:  # NumPy would silently overflow
@@ -168,13 +181,13 @@ def _is_calendar(dtype: np.dtype[Any]) -> bool:
 # Reading objects and text
 
 
-def _read_beside(kind: str, operand: Any) -> Any:
-    """Read an operand that is not a number. `kind` is that of the other operand, which pandas' one NaT takes."""
+def _read_beside(kind: str, dates: np.dtype[Any], operand: Any) -> Any:
+    """Read text or objects as durations, or as `dates`. `kind` is the other operand's, which pandas' one NaT takes."""
     if operand is None or holds_times(operand):
         return operand
     array = np.asarray(operand)
     if array.dtype.kind in "SUT":
-        return cast(array, "M8") if kind == "M" else operand
+        return cast(array, dates) if kind == "M" else operand
     if array.dtype != object:
         return operand
     first = next((entry for entry in array.flat if not _is_missing(entry)), None)
@@ -182,7 +195,7 @@ def _read_beside(kind: str, operand: Any) -> Any:
         return cast(array, f"{kind}8")
     if isinstance(first, datetime.timedelta | np.timedelta64):
         return cast(array, "m8")
-    return cast(array, "M8") if isinstance(first, datetime.date | np.datetime64 | str) else operand
+    return cast(array, dates) if isinstance(first, datetime.date | np.datetime64 | str) else operand
 
 
 def _opened(entry: Any) -> Any:
@@ -194,7 +207,8 @@ def _opened(entry: Any) -> Any:
 
 def _from_objects(objects: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Entries of one type and unit are converted together."""
-    entries = [None if _is_missing(entry) else as_numpy_time(entry) for entry in objects.flat]
+    is_zoned = zone_of(np.empty(0, dtype)) is not None
+    entries = [None if _is_missing(entry) else as_numpy_time(entry, any_zone=is_zoned) for entry in objects.flat]
     groups = collections.defaultdict(list)
     for place, entry in enumerate(entries):
         if entry is not None:
@@ -215,10 +229,10 @@ def _is_missing(entry: Any) -> bool:
 
 def _from_text(text: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     texts = list(map(_without_zone, text.reshape(-1).tolist()))
+    seconds = np.array(texts, "M8[s]")
     dates = np.array(texts, dtype)
     if _has_unit(dates.dtype) and _seconds_in(dates.dtype) < 1:
         # Seconds hold 292 billion years, so the date has wrapped round if it is not the same in those.
-        seconds = np.array(texts, "M8[s]")
         wrapped = counts_of(_in_unit(dates, seconds.dtype)) != counts_of(seconds)
         if wrapped.any():
             raise out_of_range(texts[wrapped.argmax()], dates.dtype)

@@ -39,7 +39,8 @@ def astype(x: Ragged, dtype: Any, copy: bool) -> Any:
     values = times.cast(x.values, dtype)
     with device_of(values):
         # The caller has now chosen a dtype, but `with_values` would keep an empty array marked as untyped.
-        return type(x)(values.astype(dtype, copy=copy or is_untyped(values)), x.lod)
+        values = values.astype(dtype, copy=copy or is_untyped(values))
+    return type(x)(times.zoned_like(values, [x.values]), x.lod)
 
 
 def clip(x: Ragged, low: Any, high: Any, out: Ragged | None) -> Any:

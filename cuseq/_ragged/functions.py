@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,7 +62,7 @@ def call_ufunc(x: Ragged, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...],
     if x.dtype.kind in "biuf" and ufunc in SCALINGS:  # numbers times a duration, which NumPy would make objects
         inputs = tuple(map(times.as_numpy_time, inputs))
     elif x.dtype == object and ufunc in _STRING_UFUNCS:
-        inputs = tuple(each.astype(np.dtypes.StringDType()) if each is x else each for each in inputs)
+        inputs = tuple(each.astype(np.dtypes.StringDType(coerce=False)) if each is x else each for each in inputs)
     if not all(map(is_operand, inputs)):
         return NotImplemented
     if (ufunc.__name__, method) in _UFUNC_METHODS and inputs[0] is x and not outs:
@@ -185,6 +185,8 @@ def _flip(m: Any, axis: Any = None) -> Any:
 def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     if is_ragged(test_elements):
         raise TypeError("test_elements must be a list or a plain array, not a Ragged")
+    if isinstance(test_elements, Set):  # which NumPy would take for a single object
+        test_elements = list(test_elements)
     wanted = [test_elements] if is_scalar(test_elements) else test_elements
     values, among = times.in_common_unit([element.values, on_device_of("test_elements", wanted, "x", element)])
     if values.dtype.hasobject and strings.holds_strings(values):  # NumPy would compare every pair

@@ -9,6 +9,7 @@ import numpy as np
 
 from cuseq._device import device_of
 from cuseq._device.untyped import is_untyped, typed_like
+from cuseq._interop import times
 from cuseq._layout.integers import offsets_of
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._layout.selection import join_sequences, take_sequences
@@ -41,8 +42,8 @@ def concatenate(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> A
         if len(ours) != len(theirs) or any(ours[at] != theirs[at] for at in range(1, len(ours)) if at != along):
             raise ValueError(f"{x_name} has rows of shape {ours[1:]}, but {name} of {theirs[1:]}")
     with device_of(x.values) as device:
-        flat = joinable([part.values for part in parts.values()], dtype)
-        values = device.xp.concatenate(flat, axis=along, dtype=dtype)
+        flat = [part.values for part in parts.values()]
+        values = times.zoned_like(device.xp.concatenate(joinable(flat, dtype), axis=along, dtype=dtype), flat)
         if dtype is None:
             values = typed_like(x.values, values)
     if along:

@@ -140,7 +140,8 @@ def _with_undefined_filled(device: Device, found: Array, values: Array, lod: LoD
     undefined = upload_column(device, lod.lengths == 0, found)
     if values.dtype.kind in "Mm":
         undefined = np.isnat(segment.reduce(values, lod, "min"))
-    return device.xp.where(undefined, _no_value(found.dtype), found).astype(dtype.newbyteorder("="), copy=False)
+    filled = device.xp.where(undefined, _no_value(found.dtype), found).astype(dtype.newbyteorder("="), copy=False)
+    return times.zoned_like(filled, [values])
 
 
 def _no_value(dtype: np.dtype[Any]) -> Any:

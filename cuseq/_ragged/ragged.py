@@ -365,7 +365,7 @@ class Ragged:
             An array of shape (sequences, width, ...), on the device of the values.
 
         Raises:
-            ValueError: If a sequence is longer than `width`, or if an integer dtype cannot hold `fill`.
+            ValueError: If a sequence is longer than `width`, or if the dtype cannot hold `fill`.
 
         Examples:
             >>> x = cuseq.Ragged.from_list([[1, 2], [3]])

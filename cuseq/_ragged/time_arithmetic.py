@@ -14,16 +14,17 @@ SCALINGS = (np.multiply, np.true_divide, np.floor_divide)
 def call_on_times(function: Callable[..., Any], operands: Sequence[Any], outs: Sequence[Any], **options: Any) -> Any:
     """`function(*operands, *outs, **options)`. Nothing is written until every result is known to be right."""
     where = options.pop("where", True)
-    operands = times.in_common_unit(operands)
-    results = function(*operands, *[None] * len(outs), **options)
+    converted = times.in_common_unit(operands)
+    with np.errstate(invalid="ignore"):  # which is how NumPy reports some overflows
+        results = function(*converted, *[None] * len(outs), **options)
     is_arithmetic = function in _SUMS + SCALINGS and times.holds_times(results)
-    if is_arithmetic and np.any(_overflows(function, operands, results) & where):
+    if is_arithmetic and np.any(_overflows(function, converted, results) & where):
         raise times.out_of_range(f"the result of {function.__name__}", results.dtype)
     for out, result in zip(outs, results if isinstance(results, tuple) else [results], strict=False):
         if out is not None:
             stored = times.cast(result, out.dtype) if result.dtype.kind == out.dtype.kind else result
             np.copyto(out, stored, options.get("casting", "same_kind"), where)
-    return results
+    return times.zoned_like(results, operands)
 
 
 def _overflows(function: Callable[..., Any], operands: Sequence[Any], result: Any) -> Any:

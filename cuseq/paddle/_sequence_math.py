@@ -40,6 +40,10 @@ def sequence_pool(input: Ragged, pool_type: str, pad_value: float = 0.0, *, is_t
     Returns:
         An array with one row for each sequence. If `input` has several levels, it is a `Ragged` with the outer ones.
 
+    Raises:
+        ValueError: If the `"sum"` or `"sqrt"` of integers does not fit in their dtype. On a GPU, that check
+            synchronises.
+
     Examples:
         >>> x = cuseq.Ragged.from_list([[1, 2, 3], [], [4, 5]])
         >>> cuseq.paddle.sequence_pool(x, "max", pad_value=-1).tolist()
@@ -57,6 +61,8 @@ def sequence_pool(input: Ragged, pool_type: str, pad_value: float = 0.0, *, is_t
         lod = lod if filled.all() else LoD.from_lengths(lod.lengths[filled])
         pooled = _pooled(values, lod, kind)
     with device_of(values):
+        if values.dtype.kind in "iu" and kind in ("sum", "sqrt") and pooled.dtype != values.dtype:
+            _check_fits(kind, pooled, values.dtype)
         pooled = pooled.astype(values.dtype, copy=False)
     if not filled.all():
         pooled = Ragged.from_lengths(pooled, filled.astype(np.int64)).to_padded(pad_value, width=1)[:, 0]
@@ -220,6 +226,13 @@ def _pooled(values: Array, lod: LoD, kind: str) -> Array:
         means = segment.reduce(values, lod, "mean")
         working = types_of("mean", values.dtype).working
         return means if kind == "average" else means * device.upload(np.sqrt(lengths).astype(working))
+
+
+def _check_fits(kind: str, pooled: Array, dtype: np.dtype[Any]) -> None:
+    limits = np.iinfo(dtype)
+    for extreme in map(int, (pooled.min(), pooled.max()) if pooled.size else ()):
+        if not limits.min <= extreme <= limits.max:
+            raise ValueError(f"a sequence's {kind} is {extreme}, which {dtype} cannot hold; widen input with astype")
 
 
 def _integer_average(device: Device, values: Array, lod: LoD, lengths: Array) -> Array:

@@ -240,3 +240,14 @@ def test_masks_that_have_one_meaning():
     assert Ragged.from_padded([[]], mask=[[]]).tolist() == [[]]
     with pytest.raises(TypeError, match="mask must hold booleans or numbers, not object"):
         Ragged.from_padded([[1, 2, 3]], mask=[[1, 1, None]])
+
+
+def test_a_fill_does_not_overflow_to_infinity(device):
+    x = device.put(Ragged.from_list([[1], []], dtype=np.float16))
+    with pytest.raises(ValueError, match="which float16 cannot hold"):
+        x.to_padded(-1e9)
+    assert device.get(x.to_padded(-np.inf)).tolist() == [[1], [-np.inf]]
+
+
+def test_isin_looks_inside_a_set():
+    assert np.isin(Ragged.from_list([[1, 2], [3]]), {2, 3}).tolist() == [[False, True], [True]]

@@ -261,3 +261,11 @@ def test_expanding_converts_no_objects():
     objects, y = np.array([1, 2.5], object), Ragged.from_list([[0, 0], [0]])
     for expanded in (paddle.sequence_expand(objects, y), paddle.sequence_expand_as(objects, y).values):
         assert (expanded.dtype, expanded.tolist()) == (object, [1, 1, 2.5])
+
+
+@pytest.mark.parametrize(("kind", "total"), [("sum", 400), ("sqrt", 200)])
+def test_pooled_integers_do_not_wrap_round(device, kind, total):
+    x = device.put(Ragged.from_list([[1], [100] * 4], dtype=np.int8))
+    with pytest.raises(ValueError, match=f"{kind} is {total}, which int8 cannot hold"):
+        paddle.sequence_pool(x, kind)
+    assert device.get(paddle.sequence_pool(x.astype(np.int16), kind)).tolist() == [1, total]

@@ -94,8 +94,9 @@ def _in_one_dtype(values: Array, fill: Any) -> tuple[Array, Any]:
     if dtype.kind in "SU":
         given = given.astype(dtype.kind)
         return values.astype(np.promote_types(dtype, given.dtype), copy=False), given[()]
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         value = times.cast(given, dtype).astype(dtype)
-    if dtype.kind in "biu" and value != given:
+    overflows = is_float(dtype) and np.isinf(value) and np.isfinite(given.astype(np.float64))
+    if overflows or (dtype.kind in "biu" and value != given):
         raise ValueError(f"fill is {fill}, which {dtype} cannot hold")
     return values, value if dtype.hasobject else value[()]  # NumPy would strip trailing NULs from a bare string
