@@ -75,6 +75,8 @@ def joined(name: str, fields: Sequence[Field]) -> Field:
     # An empty list has no meaningful dtype, so a field with no rows is compatible with any other.
     filled = {index: field for index, field in enumerate(fields) if field.shape[0]}
     filled = filled or {0: min(fields, key=is_untyped)}
+    if {field.dtype.kind for field in filled.values()} == {"O", "S"}:  # one long string makes objects of the others
+        filled = {index: field.astype(object, copy=False) for index, field in filled.items()}
     first_index, first = next(iter(filled.items()))
     for index, field in filled.items():
         if _kind(field) != _kind(first):

@@ -31,15 +31,17 @@ def arrow_rows(values: NDArray[Any]) -> Any:
 def arrow_objects(objects: Any) -> Any:
     """Convert Python's objects, or lists of them. Arrow would give all times the type of the first, in microseconds."""
     pa = require("pyarrow")
-    array = pa.array(objects)
+    try:
+        array = pa.array(objects)
+    except TypeError:  # as for a date after a timestamp, of which Arrow says that it is no integer
+        _times_of_one_kind(objects)
+        raise
     kind = innermost_type(array.type)
     if pa.types.is_binary(kind) and any(isinstance(entry, str) for entry in _innermost(objects)):
         raise TypeError("it mixes strings and bytes; convert them to one kind")
     if not pa.types.is_temporal(kind):
         return array
-    times = [entry for entry in _innermost(objects) if isinstance(entry, _READ_AS_TIMES) and entry == entry]  # not NaT
-    if len(set(map(_kind_of_time, times))) > 1:
-        raise TypeError("it mixes integers, dates, or timestamps with and without a zone; convert them to one kind")
+    times = _times_of_one_kind(objects)
     if pa.types.is_time(kind) and any(getattr(time, "tzinfo", None) for time in times):
         raise TypeError("Arrow's times of day have no time zone; remove it first")
     if any(getattr(time, "nanosecond", 0) or getattr(time, "nanoseconds", 0) for time in times):
@@ -83,6 +85,13 @@ def _innermost(objects: Any) -> Iterator[Any]:
             yield from _innermost(entry)
         else:
             yield entry
+
+
+def _times_of_one_kind(objects: Any) -> list[Any]:
+    times = [entry for entry in _innermost(objects) if isinstance(entry, _READ_AS_TIMES) and entry == entry]  # not NaT
+    if len(set(map(_kind_of_time, times))) > 1:
+        raise TypeError("it mixes integers, dates, or timestamps with and without a zone; convert them to one kind")
+    return times
 
 
 def _kind_of_time(time: Any) -> tuple[bool, ...]:

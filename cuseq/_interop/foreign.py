@@ -136,6 +136,8 @@ def _from_lists(name: str, lists: Any, as_values: bool, dtype: Any = None) -> ND
     are_single = all(issubclass(kind, _SINGLE_VALUES) for kind in kinds)
     if not are_single:
         lists = _converted(name, lists, as_values, opens_objects=False)
+        if dtype is None and all(isinstance(row, np.ndarray) and row.ndim for row in lists):
+            lists = strings.joinable(lists)
     elif dtype is None and strings.needs_objects(entries, kinds):
         dtype = object
     array = _rectangular(name, times.cast(lists, dtype), dtype)

@@ -26,15 +26,28 @@ def needs_objects(entries: Sequence[Any], kinds: set[type]) -> bool:
     return any(entry[-1:] == nul for entry in entries)  # which NumPy would drop
 
 
-def joinable(arrays: Sequence[Any]) -> list[Any]:
-    """The arrays, as objects if they hold strings that a common width would inflate."""
-    if {array.dtype.kind for array in arrays} not in ({"U"}, {"S"}):
-        return list(arrays)
-    sizes = [array.size for array in arrays]
-    widths = [_width(array.dtype) for array in arrays]
-    if _inflates(sum(sizes), max(widths), int(np.dot(sizes, widths))):
-        return [array.astype(object) for array in arrays]
-    return list(arrays)
+def joinable(arrays: Sequence[Any], counts: Sequence[int] = ()) -> list[Any]:
+    """The arrays, as objects if a common dtype would inflate their strings, or make text of their numbers.
+
+    `counts` says how many entries of the result come from each array. By default all of its own do.
+    """
+    kinds = {array.dtype.kind for array in arrays}
+    if kinds in ({"U"}, {"S"}):
+        counts = counts or [array.size for array in arrays]
+        widths = [_width(array.dtype) for array in arrays]
+        as_objects = _inflates(sum(counts), max(widths), int(np.dot(counts, widths)))
+    else:
+        as_objects = bool(kinds & set("SU")) and kinds <= set("SUbiufc")
+    return [array.astype(object) for array in arrays] if as_objects else list(arrays)
+
+
+def in_dtype_if_harmless(entries: list[Any], dtype: np.dtype[Any]) -> Any:
+    """An array of these strings, in the kind of `dtype` unless that would change or inflate them."""
+    text = bytes if dtype.kind == "S" else str
+    kinds = set(map(type, entries))
+    if dtype.kind == "O" or kinds - {text} or (dtype.kind in "SU" and needs_objects(entries, kinds)):
+        return np.fromiter(entries, object, len(entries))
+    return np.array(entries, dtype.kind if dtype.kind in "SU" else dtype)
 
 
 def holds_strings(array: Any) -> bool:

@@ -6,7 +6,6 @@ nanoseconds and any time zone. So wherever two units meet, call `cast` or `in_co
 
 import collections
 import datetime
-import re
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cuseq._interop.zones import in_zone, zone_of
+from cuseq._interop.zones import check_joins, dtype_in_zone, in_zone, is_local, text_in_utc, zone_of
 
 NAT = -(2**63)  # as a count of units
 LARGEST = 2**63 - 1
@@ -27,7 +26,6 @@ _SECONDS: dict[str, int | Fraction] = {
     **{"W": 604_800, "D": 86_400, "h": 3600, "m": 60},
     **{unit: Fraction(1, 1000**power) for power, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])},
 }
-_ZONE = re.compile(r"(\d[T ][\d:.]+)(Z|[+-][\d:]+)$")
 
 
 def cast(value: Any, dtype: Any) -> Any:
@@ -44,6 +42,7 @@ def cast(value: Any, dtype: Any) -> Any:
         return _from_objects(array, dtype)
     if array.dtype.kind in "SUT" and dtype.kind == "M":
         return _from_text(array, dtype)
+    _check_castable(array, dtype)
     if array.dtype.kind == dtype.kind and _has_unit(array.dtype) and _has_unit(dtype):
         return _in_unit(array, dtype)
     return array.astype(dtype, copy=False)
@@ -57,7 +56,7 @@ def in_common_unit(operands: Sequence[Any]) -> list[Any]:
     given = list(filter(holds_times, operands))
     if not given:
         return list(operands)
-    dates = zoned_like(np.empty(0, "M8"), given).dtype
+    dates = dtype_in_zone("M8", _first_zone(given))
     operands = [_read_beside(given[0].dtype.kind, dates, operand) for operand in operands]
     unit = _common_unit({operand.dtype for operand in operands if holds_times(operand)})
     return [_in_finer_unit(operand, unit) if holds_times(operand) else operand for operand in operands]
@@ -67,7 +66,7 @@ def zoned_like(result: Any, sources: Sequence[Any]) -> Any:
     """Give dates the time zone of the first source that has one, as a field of a `Batch` may. NumPy would drop it."""
     if not isinstance(result, np.ndarray) or result.dtype.kind != "M":
         return result
-    return in_zone(result, next(filter(None, map(zone_of, filter(holds_times, sources))), None))
+    return in_zone(result, None if _counts_days(result.dtype) else _first_zone(sources))
 
 
 def holds_times(array: Any) -> bool:
@@ -75,20 +74,17 @@ def holds_times(array: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "Mm"
 
 
-def as_numpy_time(value: Any, *, any_zone: bool = False) -> Any:
-    """Convert a date or a duration of Python or pandas to NumPy's type. Return anything else unchanged.
-
-    Dates that have no zone may be UTC or local time, so a timestamp can join them only if those are the same for it.
-    """
+def as_numpy_time(value: Any, zone: str | None = None) -> Any:
+    """Convert a date or a duration of Python or pandas to NumPy's, to join dates in `zone`. Leave anything else."""
     if not isinstance(value, PYTHON_TIMES):
         return value
-    zone = getattr(value, "tzinfo", None)
-    if zone is not None and not any_zone and zone.utcoffset(None) != datetime.timedelta(0):
-        raise _not_utc(value)
+    own = getattr(value, "tzinfo", None)
+    if isinstance(value, datetime.date):
+        check_joins(value, None if own is None else own.utcoffset(None), zone, is_aware=own is not None)
     if hasattr(value, "to_numpy"):  # which keeps pandas' nanoseconds
         return value.to_numpy()
     if isinstance(value, datetime.datetime):
-        return np.datetime64(value if zone is None else value.astimezone(datetime.timezone.utc).replace(tzinfo=None))
+        return np.datetime64(value if own is None else value.astimezone(datetime.timezone.utc).replace(tzinfo=None))
     if isinstance(value, datetime.date):
         return np.datetime64(value)
     if abs(value) > _LONGEST:  # NumPy would silently overflow
@@ -119,7 +115,27 @@ def out_of_range(what: object, dtype: np.dtype[Any]) -> ValueError:
     )
 
 
+def _first_zone(arrays: Sequence[Any]) -> str | None:
+    return next(filter(None, map(zone_of, filter(holds_times, arrays))), None)
+
+
 # Changing the unit
+
+
+def _check_castable(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """Raise for the casts to dates or durations that have no right result, for which NumPy makes one up."""
+    kind = array.dtype.kind
+    if kind in "uf":
+        too_large = abs(array) >= (np.uint64(2**63) if kind == "u" else np.float64(2**63))
+        if too_large.any():
+            raise out_of_range(array[too_large][0], dtype)
+    elif kind in "Mm" and kind != dtype.kind:
+        raise TypeError(f"{array.dtype} cannot become {dtype}; add or subtract a date, such as np.datetime64('1970')")
+    elif is_local(zone_of(array)) and _counts_days(dtype):
+        raise ValueError(
+            f"timestamps in {zone_of(array)} are held in UTC, so {dtype} would give other days than theirs; "
+            "take their dates before you read the table, or convert them to UTC there"
+        )
 
 
 def _in_unit(times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -174,6 +190,11 @@ def _has_unit(dtype: np.dtype[Any]) -> bool:
     return np.datetime_data(dtype)[0] != "generic"
 
 
+def _counts_days(dtype: np.dtype[Any]) -> bool:
+    """Or longer units. Such dates are no instants, and have no zone."""
+    return np.datetime_data(dtype)[0] in ("D", "W", "M", "Y")
+
+
 def _is_calendar(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "M" and np.datetime_data(dtype)[0] in ("Y", "M")
 
@@ -207,8 +228,8 @@ def _opened(entry: Any) -> Any:
 
 def _from_objects(objects: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Entries of one type and unit are converted together."""
-    is_zoned = zone_of(np.empty(0, dtype)) is not None
-    entries = [None if _is_missing(entry) else as_numpy_time(entry, any_zone=is_zoned) for entry in objects.flat]
+    zone = zone_of(dtype)
+    entries = [None if _is_missing(entry) else as_numpy_time(entry, zone) for entry in objects.flat]
     groups = collections.defaultdict(list)
     for place, entry in enumerate(entries):
         if entry is not None:
@@ -228,7 +249,9 @@ def _is_missing(entry: Any) -> bool:
 
 
 def _from_text(text: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    texts = list(map(_without_zone, text.reshape(-1).tolist()))
+    zone = zone_of(dtype)
+    decoded = text.astype(str) if text.dtype.kind == "S" else text
+    texts = [text_in_utc(each.strip(), zone) for each in decoded.reshape(-1).tolist()]
     seconds = np.array(texts, "M8[s]")
     dates = np.array(texts, dtype)
     if _has_unit(dates.dtype) and _seconds_in(dates.dtype) < 1:
@@ -237,18 +260,3 @@ def _from_text(text: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         if wrapped.any():
             raise out_of_range(texts[wrapped.argmax()], dates.dtype)
     return dates.reshape(text.shape)
-
-
-def _without_zone(text: str | bytes) -> str:
-    text = (text.decode() if isinstance(text, bytes) else text).strip()
-    zoned = _ZONE.search(text)
-    if zoned and zoned[2].strip("Z+-0:"):
-        raise _not_utc(text)
-    return text[: zoned.end(1)] if zoned else text
-
-
-def _not_utc(time: object) -> ValueError:
-    return ValueError(
-        f"{time} is not in UTC, and NumPy's dates have no time zone; "
-        "convert it with astimezone(datetime.timezone.utc), or keep the local time with replace(tzinfo=None)"
-    )

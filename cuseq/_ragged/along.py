@@ -39,6 +39,7 @@ def reduce(x: Ragged, operation: str, axis: Any, keepdims: bool, dtype: Any = No
         with computing(values) as device:
             wide = values.astype(types_of(operation, values.dtype).working, copy=False)
             values = _reduce_features(device.xp, wide, operation, tuple(filter(None, axes)), keepdims)
+            values = times.zoned_like(values, [x.values])
     if 0 not in axes:
         return x.with_values(cast(values, result))
     reduced = cast(segment.reduce(values, x.lod, operation), result)

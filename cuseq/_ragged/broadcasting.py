@@ -10,7 +10,7 @@ import numpy as np
 from cuseq._device import CPU, Array, common_device, device_of, is_array
 from cuseq._device.find import may_overlap
 from cuseq._device.untyped import typed_like
-from cuseq._interop import as_array, as_stored, times
+from cuseq._interop import as_array, as_stored, strings, times
 from cuseq._interop.foreign import is_foreign_array
 from cuseq._layout.lod import LoD, check_same_offsets, derived
 from cuseq._ops import segment
@@ -52,6 +52,8 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any], outs: Seq
         if any(map(times.holds_times, flat)):
             results = call_on_times(function, flat[: len(operands)], flat[len(operands) :], **options)
         else:
+            if outs and outs[0] is not None and outs[0].dtype.kind in "SU":
+                _check_fits_out(function(*flat[: len(operands)], None), options.get("where", True), outs[0].dtype)
             results = function(*flat, **options)
     if not isinstance(results, tuple):
         return outs[0] if outs and outs[0] is not None else x.with_values(results)
@@ -106,6 +108,10 @@ def is_scalar(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return not value.ndim and type(value) is np.ndarray  # a subclass may have a mask
     return value is None or isinstance(value, _SCALARS)
+
+
+def _check_fits_out(result: Array, where: Any, dtype: np.dtype[Any]) -> None:
+    strings.check_width("the result", result[np.broadcast_to(where, result.shape)], dtype)
 
 
 def _copied_if_overlapping(targets: list[Array], operand: Any) -> Any:

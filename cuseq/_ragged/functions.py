@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,8 +115,14 @@ def _where(condition: Any, *choices: Any) -> Any:
 
     def choose(flags: Any, a: Any, b: Any) -> Any:
         xp = device_of(next(array for array in (flags, a, b) if is_array(array))).xp
+        if xp is np and any(np.asarray(each).dtype.kind in "SU" for each in (a, b)):
+            chosen = np.broadcast_arrays(flags, a, b)[0]
+            count = int(np.count_nonzero(chosen))
+            a, b = strings.joinable([np.asarray(a), np.asarray(b)], [count, chosen.size - count])
         # CuPy would promote bfloat16 to float32, so the dtype comes from NumPy.
         dtype = np.where(True, *(np.empty(0, each.dtype) if is_array(each) else each for each in (a, b))).dtype
+        if dtype.kind in "iu":  # unlike the operators, NumPy's `where` would wrap a Python integer round
+            a, b = (dtype.type(each) if isinstance(each, int) else each for each in (a, b))
         return xp.where(xp.asarray(flags), a, b).astype(dtype, copy=False)
 
     return elementwise(choose, (condition, *choices))
@@ -185,15 +191,25 @@ def _flip(m: Any, axis: Any = None) -> Any:
 def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     if is_ragged(test_elements):
         raise TypeError("test_elements must be a list or a plain array, not a Ragged")
-    if isinstance(test_elements, Set):  # which NumPy would take for a single object
-        test_elements = list(test_elements)
     wanted = [test_elements] if is_scalar(test_elements) else test_elements
+    if isinstance(wanted, Iterable) and not hasattr(wanted, "__array__"):
+        wanted = list(wanted)  # NumPy would take a set or a generator for a single object
     values, among = times.in_common_unit([element.values, on_device_of("test_elements", wanted, "x", element)])
     if values.dtype.hasobject and strings.holds_strings(values):  # NumPy would compare every pair
         is_among = np.frompyfunc(set(among.ravel().tolist()).__contains__, 1, 1)
         return element.with_values(is_among(values.astype(object, copy=False)) != invert)
-    with device_of(values):
+    with device_of(values) as device:
+        if values.dtype.kind in "iu" and among.dtype.kind in "iuf" and np.result_type(values, among).kind == "f":
+            among = device.upload(_representable(on_host("test_elements", among), values.dtype))
         return element.with_values(np.isin(values, among, invert=invert))
+
+
+def _representable(numbers: Any, dtype: np.dtype[Any]) -> Any:
+    """Those that the integer `dtype` holds exactly, in it. NumPy would compare as floats, which round large ids."""
+    limits = np.iinfo(dtype)
+    if numbers.dtype.kind == "f":
+        numbers = numbers[numbers == np.floor(numbers)].astype(np.promote_types(numbers.dtype, np.float64))
+    return numbers[(numbers >= limits.min) & (numbers < limits.max + 1)].astype(dtype)
 
 
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:

@@ -12,6 +12,7 @@ from cuseq._device import Array, common_device, device_of, is_array
 from cuseq._device.find import may_overlap
 from cuseq._device.untyped import is_untyped, typed_like
 from cuseq._interop import strings, times
+from cuseq._interop.foreign import to_numpy
 from cuseq._layout.integers import integers, offsets_of
 from cuseq._layout.lod import LoD, check_rows, check_same_offsets
 from cuseq._layout.selection import sliced_levels, take_sequences
@@ -72,6 +73,8 @@ def write(x: Ragged, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     check_rows("values", len(x.values), x.lod)
     values, found = _resolve(x, key, writing=True)
+    if isinstance(value, list | tuple) and values.dtype.kind in "iu":
+        to_numpy("value", value, as_values=True, dtype=values.dtype)  # raises, as NumPy does, if one does not fit
     with device_of(values) as device:
         if found.lod is not None:
             shape = (int(found.lod.offsets[-1]), *values.shape[1:])

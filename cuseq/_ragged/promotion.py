@@ -25,9 +25,20 @@ def _check_integers_stay_exact(parts: Sequence[Array]) -> None:
     dtypes = {part.dtype for part in parts}
     if any(dtype.kind not in "biu" for dtype in dtypes) or np.result_type(*dtypes).kind != "f":
         return
-    for extreme in (int(end) for part in parts if part.size for end in (part.min(), part.max())):
+    _check_exact_as_floats("signed integers and uint64", parts)
+
+
+def check_floats_round_no_integer(parts: Sequence[Array]) -> None:
+    """Only 64-bit integers beside floats are read, which on a GPU synchronises."""
+    if any(part.dtype.kind in "fc" for part in parts):
+        wide = [part for part in parts if part.dtype.kind in "iu" and part.itemsize == 8]
+        _check_exact_as_floats("integers and floats", wide)
+
+
+def _check_exact_as_floats(what: str, integers: Sequence[Array]) -> None:
+    for extreme in (int(end) for part in integers if part.size for end in (part.min(), part.max())):
         if abs(extreme) > _MAX_EXACT:
             raise ValueError(
-                f"signed integers and uint64 would be joined as float64, which is not exact at {extreme}; "
+                f"{what} would be joined as float64, which is not exact at {extreme}; "
                 "give all of them one dtype with astype"
             )

@@ -254,7 +254,7 @@ class Ragged:
         """Make a `Ragged` from an Arrow array of lists.
 
         Nested lists become levels, and the innermost fixed-size lists become feature axes. Numbers in a single chunk
-        are not copied, and are read-only. Timestamps with a time zone are read as UTC, with a warning.
+        are not copied, and are read-only. A null value becomes NaN, NaT or `None`.
 
         Args:
             list_array: An array or chunked array of any of Arrow's list types, which may be a slice. A polars or pandas
@@ -262,7 +262,8 @@ class Ragged:
             nulls: What to do with a null sequence: `"raise"` an error, or read it as `"empty"`.
 
         Raises:
-            ValueError: If a value is null, or if a sequence is null and `nulls` is `"raise"`.
+            ValueError: If an integer or a boolean is null, if a sequence is null and `nulls` is `"raise"`, or if
+                timestamps have a zone other than UTC, which `Batch.from_arrow` would keep.
 
         Examples:
             >>> import pyarrow as pa
@@ -283,7 +284,7 @@ class Ragged:
             nulls: What to do with a sequence that is `None`: `"raise"` an error, or read it as `"empty"`.
 
         Raises:
-            ValueError: If a value is `None`, or if a sequence is `None` and `nulls` is `"raise"`.
+            ValueError: If an integer or a boolean is `None`, or if a sequence is `None` and `nulls` is `"raise"`.
 
         Examples:
             >>> import awkward as ak
@@ -296,8 +297,11 @@ class Ragged:
     def from_jagged(cls, tensor: Any) -> Self:
         """Make a `Ragged` from a PyTorch nested tensor of layout `torch.jagged`, on the same device.
 
-        The values are copied only if there are gaps between the sequences. Gradients do not flow through the
-        conversion. On a GPU, this synchronises to read the offsets.
+        The values are copied only if there are gaps between the sequences. On a GPU, this synchronises to read the
+        offsets.
+
+        Raises:
+            RuntimeError: If the tensor requires grad and gradients are on, since none flows through the conversion.
 
         Examples:
             >>> sequences = [torch.tensor([1, 2]), torch.tensor([3])]
@@ -310,8 +314,11 @@ class Ragged:
     def from_packed(cls, packed: Any) -> Self:
         """Make a `Ragged` from a PyTorch `PackedSequence`, on the same device.
 
-        The sequences are in the order that they had before they were packed. Gradients do not flow through the
-        conversion. If the batch was packed on a GPU with `enforce_sorted=False`, this synchronises to read that order.
+        The sequences are in the order that they had before they were packed. If the batch was packed on a GPU with
+        `enforce_sorted=False`, this synchronises to read that order.
+
+        Raises:
+            RuntimeError: If the data requires grad and gradients are on, since none flows through the conversion.
 
         Examples:
             >>> sequences = [torch.tensor([1]), torch.tensor([2, 3])]

@@ -13,6 +13,7 @@ from cuseq._batch.sparse_ragged import ragged_of
 from cuseq._device import Array, device_of, sparse
 from cuseq._device.tensors import from_tensor, to_tensor
 from cuseq._interop.foreign import check_no_gradient
+from cuseq._interop.strings import in_dtype_if_harmless
 from cuseq._interop.zones import zone_of
 from cuseq._layout.integers import Integers, offsets_of
 from cuseq._layout.lod import LoD
@@ -123,14 +124,12 @@ def _encode_strings(name: str, strings: Array) -> EncodedField:
     def rebuild(arrays: list[Array], sizes: Integers) -> Field:
         joined = arrays[0].tobytes()
         pieces = (joined[start:stop] for start, stop in pairwise(offsets_of(sizes).tolist()))
-        decoded = (piece[1:].decode(*_TEXT) if piece[:1] == _STR else piece[1:] for piece in pieces)
-        # A fixed-width dtype gets a new width, since longer strings may have arrived.
-        dtype = strings.dtype.kind if strings.dtype.kind in "SU" else strings.dtype
-        return np.fromiter(decoded, object, len(sizes)).astype(dtype)
+        decoded = [piece[1:].decode(*_TEXT) if piece[:1] == _STR else piece[1:] for piece in pieces]
+        return in_dtype_if_harmless(decoded, strings.dtype)
 
-    kind = {"O": "strings", "S": "NumPy bytes", "U": "NumPy strings", "T": "StringDType strings"}[strings.dtype.kind]
     sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    return EncodedField(kind, [np.frombuffer(b"".join(encoded), np.uint8)], sizes, rebuild)
+    # The ranks' dtypes may differ, since one very long string makes objects of the others.
+    return EncodedField("strings", [np.frombuffer(b"".join(encoded), np.uint8)], sizes, rebuild)
 
 
 def _index_dtype(largest: int) -> np.dtype[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuseq._device import Array, device_of
 from cuseq._device.untyped import typed_like
-from cuseq._interop import as_array, as_stored, strings, times
+from cuseq._interop import as_array, as_stored
 from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers, first, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, check_same_offsets
@@ -15,6 +15,7 @@ from cuseq._ops import rows, segment
 from cuseq._ragged import Ragged, require_ragged
 from cuseq._ragged.arguments import missing_features
 from cuseq._ragged.broadcasting import on_device_of
+from cuseq._ragged.conversions.padding import fill_in_dtype
 from cuseq._ragged.joining import concatenate
 from cuseq.paddle._arguments import per_sequence, width_of
 
@@ -178,13 +179,10 @@ def sequence_pad(x: Ragged, pad_value: Any, maxlen: Any = None, name: str | None
             return x.to_padded(fill.reshape(()), width=width), lengths
         if fill.size != 1 and fill.shape != values.shape[1:]:
             raise ValueError(f"pad_value must be one value or a row of shape {values.shape[1:]}, not {fill.shape}")
+        fill = fill_in_dtype("pad_value", fill, x.dtype).reshape(() if fill.size == 1 else fill.shape)
         fill = device.upload(fill) if isinstance(fill, np.ndarray) else on_device_of("pad_value", fill, "x", x)
         padded = x.to_padded(width=width)
         is_real = (device.xp.arange(padded.shape[1]) < lengths[:, None])[(..., *[None] * (values.ndim - 1))]
-        if x.dtype.kind in "biu" and fill.dtype != x.dtype and (fill.astype(x.dtype) != fill).any():
-            raise ValueError(f"pad_value holds a number that {x.dtype} cannot represent")
-        strings.check_width("pad_value", fill, x.dtype)
-        fill = times.cast(fill, x.dtype).astype(x.dtype).reshape(() if fill.size == 1 else fill.shape)
         return device.xp.where(is_real, padded, fill).astype(padded.dtype, copy=False), lengths  # CuPy widens bfloat16
 
 

@@ -41,8 +41,8 @@ def sequence_pool(input: Ragged, pool_type: str, pad_value: float = 0.0, *, is_t
         An array with one row for each sequence. If `input` has several levels, it is a `Ragged` with the outer ones.
 
     Raises:
-        ValueError: If the `"sum"` or `"sqrt"` of integers does not fit in their dtype. On a GPU, that check
-            synchronises.
+        ValueError: If the `"sum"` or `"sqrt"` of integers of fewer than 64 bits does not fit in their dtype. On a GPU,
+            that check synchronises.
 
     Examples:
         >>> x = cuseq.Ragged.from_list([[1, 2, 3], [], [4, 5]])
@@ -62,7 +62,7 @@ def sequence_pool(input: Ragged, pool_type: str, pad_value: float = 0.0, *, is_t
         pooled = _pooled(values, lod, kind)
     with device_of(values):
         if values.dtype.kind in "iu" and kind in ("sum", "sqrt") and pooled.dtype != values.dtype:
-            _check_fits(kind, pooled, values.dtype)
+            _check_fits(f"a sequence's {kind}", pooled, values.dtype)
         pooled = pooled.astype(values.dtype, copy=False)
     if not filled.all():
         pooled = Ragged.from_lengths(pooled, filled.astype(np.int64)).to_padded(pad_value, width=1)[:, 0]
@@ -191,6 +191,8 @@ def sequence_scatter(input: Array, index: Ragged, updates: Ragged, name: str | N
 
     Raises:
         IndexError: If an index is not a column of `input`.
+        ValueError: If `input` holds integers of fewer than 64 bits, and a total does not fit in them. On a GPU, that
+            check synchronises.
 
     Examples:
         >>> index, updates = cuseq.Ragged.from_list([[0, 2, 2], [1]]), cuseq.Ragged.from_list([[1, 2, 3], [4]])
@@ -228,11 +230,11 @@ def _pooled(values: Array, lod: LoD, kind: str) -> Array:
         return means if kind == "average" else means * device.upload(np.sqrt(lengths).astype(working))
 
 
-def _check_fits(kind: str, pooled: Array, dtype: np.dtype[Any]) -> None:
+def _check_fits(what: str, totals: Array, dtype: np.dtype[Any]) -> None:
     limits = np.iinfo(dtype)
-    for extreme in map(int, (pooled.min(), pooled.max()) if pooled.size else ()):
+    for extreme in map(int, (totals.min(), totals.max()) if totals.size else ()):
         if not limits.min <= extreme <= limits.max:
-            raise ValueError(f"a sequence's {kind} is {extreme}, which {dtype} cannot hold; widen input with astype")
+            raise ValueError(f"{what} is {extreme}, which {dtype} cannot hold; widen input with astype")
 
 
 def _integer_average(device: Device, values: Array, lod: LoD, lengths: Array) -> Array:
@@ -250,6 +252,10 @@ def _added(device: Device, cells: Array, sums: Array) -> Array:
         return times.cast(call_on_times(np.add, (cells, sums), ()), cells.dtype)
     if cells.dtype.kind not in "iu":
         return (cells + sums).astype(cells.dtype)
+    if cells.itemsize < 8:
+        totals = _added(device, cells.astype(np.int64), sums)
+        _check_fits("a cell's total", totals, cells.dtype)
+        return totals.astype(cells.dtype)
     if sums.dtype.kind in "iu":
         return cells + sums.astype(cells.dtype)
     wholes = device.xp.floor(sums)

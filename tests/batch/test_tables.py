@@ -11,7 +11,7 @@ import scipy.sparse
 from hypothesis import given
 from numpy.testing import assert_array_equal
 
-from cuseq import Batch, LoD
+from cuseq import Batch, LoD, Ragged
 from tests.batch.samples import sample, values
 from tests.layout.strategies import level_lengths, row_numbers
 
@@ -373,3 +373,13 @@ def test_pandas_own_groups_are_not_a_table(pd):
 def test_offsets_without_fields_are_not_dropped():
     with pytest.raises(ValueError, match="no fields"):
         Batch({}, [0, 2]).to_arrow()
+
+
+@pytest.mark.parametrize("make", ["from_segment_ids", "from_position_ids", "from_padded"])
+def test_a_sorted_column_is_not_paired_with_an_unsorted_one(pd, make):
+    frame = pd.DataFrame({"values": [[1, 2], [3, 4]], "numbers": [1, 0]})
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        getattr(Ragged, make)(frame["values"], frame["numbers"].sort_values())
+    frame = frame.sort_values("numbers")
+    expected = getattr(Ragged, make)([[3, 4], [1, 2]], [0, 1])
+    assert getattr(Ragged, make)(frame["values"], frame["numbers"]).tolist() == expected.tolist()

@@ -106,6 +106,15 @@ def ranks_hold_different_numbers_or_none(rank):
 
 
 @scenario
+def one_long_string_on_one_rank_inflates_no_other(rank):
+    long = "b" * 1000
+    words = Ragged.from_list([["a"] * 1000 + [long] * (rank == 0 and n == 0) for n in range(8 if rank else 1)])
+    mine, route = rebalance(words)
+    assert mine.values.nbytes < 100_000
+    assert route.undo(mine).tolist() == words.tolist()
+
+
+@scenario
 def labels_and_time_zones_stay_with_their_sequences(rank):
     def table_of(rank, zone="Asia/Tokyo"):
         documents = range(100 * rank, 100 * rank + 3 * rank)

@@ -249,5 +249,27 @@ def test_a_fill_does_not_overflow_to_infinity(device):
     assert device.get(x.to_padded(-np.inf)).tolist() == [[1], [-np.inf]]
 
 
-def test_isin_looks_inside_a_set():
-    assert np.isin(Ragged.from_list([[1, 2], [3]]), {2, 3}).tolist() == [[False, True], [True]]
+@pytest.mark.parametrize("form", [set, iter, dict.fromkeys, lambda numbers: dict(enumerate(numbers)).values()])
+def test_isin_looks_inside_any_collection(form):
+    assert np.isin(Ragged.from_list([[1, 2], [3]]), form([2, 3])).tolist() == [[False, True], [True]]
+
+
+@pytest.mark.parametrize("among", [np.uint64([2**53, 2**64 - 1, *range(100)]), [2**53, 7, -1.5, np.nan, np.inf, 2**63]])
+def test_isin_rounds_no_id(among):
+    ids = [2**53 + 1, 2**53, 7, -1, 2**63 - 1]
+    assert np.isin(Ragged.from_list([ids]), among).tolist() == [[False, True, True, False, False]]
+
+
+def test_from_list_rounds_no_id_beside_floats():
+    with pytest.raises(ValueError, match=f"integers and floats would be joined as float64.*{2**53 + 1}"):
+        Ragged.from_list([np.array([2**53 + 1]), np.array([np.nan])])
+    assert Ragged.from_list([np.array([2**53]), np.array([0.5])]).tolist() == [[2**53], [0.5]]
+
+
+def test_a_python_integer_that_does_not_fit_is_not_wrapped_round(device):
+    labels = device.put(Ragged.from_list([[1, 2]], dtype=np.uint16))
+    with pytest.raises(OverflowError, match="-100 out of bounds for uint16"):
+        np.where(labels > 1, labels, -100)
+    with pytest.raises(OverflowError, match="-100 out of bounds for uint16"):
+        labels[0] = [-100, 2]
+    assert device.get(np.where(labels > 1, labels, 65535)).tolist() == [[65535, 2]]

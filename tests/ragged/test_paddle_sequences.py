@@ -248,7 +248,7 @@ def test_bad_input_is_named(device, call, error, message):
 def test_a_row_of_padding_that_integers_cannot_hold_is_refused(device):
     x = device.put(Ragged.from_lengths(np.ones((3, 2), np.int32), [1, 2]))
     assert device.get(paddle.sequence_pad(x, [7.0, 8.0])[0])[0, 1].tolist() == [7, 8]
-    with pytest.raises(ValueError, match="pad_value holds a number that int32 cannot"):
+    with pytest.raises(ValueError, match="pad_value is .* which int32 cannot hold"):
         paddle.sequence_pad(x, [0.5, 1])
 
 
@@ -269,3 +269,17 @@ def test_pooled_integers_do_not_wrap_round(device, kind, total):
     with pytest.raises(ValueError, match=f"{kind} is {total}, which int8 cannot hold"):
         paddle.sequence_pool(x, kind)
     assert device.get(paddle.sequence_pool(x.astype(np.int16), kind)).tolist() == [1, total]
+
+
+@pytest.mark.parametrize(("cell", "amount"), [(np.int8(100), 100), (np.uint8(1), -2), (np.int8(100), 100.0)])
+def test_scattered_integers_do_not_wrap_round(device, cell, amount):
+    given = device.put([np.full((1, 1), cell), Ragged.from_list([[0]]), Ragged.from_list([[amount]])])
+    with pytest.raises(ValueError, match=f"total is {int(cell) + int(amount)}, which {cell.dtype} cannot hold"):
+        paddle.sequence_scatter(*given)
+
+
+def test_a_row_of_padding_does_not_overflow_to_infinity(device):
+    x = device.put(Ragged.from_lengths(np.ones((1, 2), np.float16), [1, 0]))
+    for row in ([-1e9, 0], device.put(np.array([-1e9, 0]))):
+        with pytest.raises(ValueError, match="which float16 cannot hold"):
+            paddle.sequence_pad(x, row)

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cuseq import Ragged, paddle
+from cuseq import Batch, Ragged, paddle
 
 EVEN = [["a", "cd", "a"], [], ["b"]]
 UNEVEN = [["a", "cd"] * 500, [], ["b" * 1000]]
@@ -81,3 +81,32 @@ def test_a_string_is_never_cut_short():
     x = x.astype(object)
     x[x == "a"] = "<unk>"
     assert x.tolist() == [["<unk>", "cd", "<unk>"], [], ["z"]]
+
+
+def test_an_update_cuts_no_string_short():
+    x = Ragged.from_list(EVEN)
+    with pytest.raises(ValueError, match="the result holds a string of 3 characters"):
+        x += "!"
+    np.add(x, "!", out=x, where=x != "cd")
+    assert x.tolist() == [["a!", "cd", "a!"], [], ["b!"]]
+
+
+def test_one_long_string_does_not_inflate_the_others():
+    x, long = Ragged.from_list([["a"] * 1000, ["c"]]), "b" * 1000
+    chosen = np.where(x == "c", long, x)
+    assert (chosen.dtype, chosen.tolist()) == (object, [["a"] * 1000, [long]])
+    assert np.where(x == "c", "<unk>", x).dtype == "U5"
+    assert Ragged.from_lengths([np.array([word]) for word in chosen.values], [1001]).dtype == object
+
+
+@pytest.mark.parametrize("letter", ["a", b"a"])
+def test_batches_join_whichever_dtype_their_strings_got(letter):
+    lists = [[letter], [letter] * 1000 + [letter * 1000]]
+    joined = Batch.concat(Batch({"word": Ragged.from_list([words])}) for words in lists)
+    assert joined["word"].tolist() == lists
+
+
+def test_numbers_beside_strings_stay_numbers():
+    words, numbers = Ragged.from_list([["a"]]), Ragged.from_list([[1]])
+    assert np.concatenate([words, numbers]).tolist() == [["a"], [1]]
+    assert Ragged.from_list([words[0], numbers[0]]).tolist() == [["a"], [1]]

@@ -157,6 +157,12 @@ def in_tokyo():
         lambda x: cuseq.rolling(x, 2, "mean"),
         lambda x: Ragged(np.median(x, axis=1), [0, 1]),
         np.sort,
+        lambda x: Ragged.from_list(x.to_list()),
+        lambda x: x[..., None].max(axis=2),
+        lambda x: np.sort(x[..., None], axis=2)[..., 0],
+        lambda x: np.take_along_axis(x, x.argsort(), 1),
+        lambda x: x - (x - x.min(axis=1, keepdims=True)),
+        lambda x: cuseq.rolling(x, 2, "max"),
     ],
 )
 def test_results_keep_the_zone_of_a_batchs_field_and_no_other(change):
@@ -171,6 +177,45 @@ def test_a_field_that_has_a_zone_takes_timestamps_in_any():
     assert (x > one_in_utc).tolist() == [[False, True]]
     x[0, 0] = one_in_utc
     assert counts(x) == [[3600, 7200]]
+
+
+@pytest.mark.parametrize("name", sorted(MEETINGS.keys() - {"from_list of scalars"}))  # which are NumPy's own
+@pytest.mark.parametrize("text", ["1970-01-01T10:00+09:00", "1969-12-31T21:30:00-03:30", "1970-01-01T01:00:00+00:00"])
+def test_a_zoned_field_meets_any_offset_and_no_time_that_lacks_one(name, text):
+    meet, x = MEETINGS[name], Ragged(in_tokyo().values, [0, 2, 2])
+    expected = meet(x, np.datetime64(3600, "s")).ravel()
+    aware = datetime.datetime.fromisoformat(text)
+    for time in (text, aware):
+        assert_array_equal(meet(x, time).ravel(), expected)
+    for time in ("1970-01-01T10:00", aware.replace(tzinfo=None), aware.date()):
+        with pytest.raises(ValueError, match="no time zone, so beside timestamps in Asia/Tokyo"):
+            meet(x, time)
+
+
+@pytest.mark.parametrize("unit", "DWMY")
+def test_local_timestamps_are_not_cut_down_to_the_days_of_utc(unit):
+    with pytest.raises(ValueError, match="Asia/Tokyo are held in UTC"):
+        in_tokyo().astype(f"M8[{unit}]")
+
+
+def test_the_days_of_a_field_in_utc_are_plain_dates():
+    pa = pytest.importorskip("pyarrow")
+    x = cuseq.Batch.from_arrow({"time": pa.array([[90_000]], pa.list_(pa.timestamp("s", "UTC")))})["time"]
+    assert x.astype("M8[D]").to_arrow().to_pylist() == [[datetime.date(1970, 1, 2)]]
+    assert (x > "1970-01-02").all()
+
+
+@pytest.mark.parametrize("count", [1e30, -np.inf, 2**63 + 5])
+def test_a_count_that_does_not_fit_is_refused(count):
+    with pytest.raises(ValueError, match="beyond the range"):
+        Ragged.from_list([[count]]).astype("m8[s]")
+
+
+def test_a_duration_is_not_taken_for_a_date():
+    with pytest.raises(TypeError, match="add or subtract a date"):
+        Ragged.from_list([[np.datetime64("2020-01-01"), np.timedelta64(1, "D")]])
+    with pytest.raises(TypeError, match="add or subtract a date"):
+        nanoseconds().astype("m8[s]")
 
 
 # Arithmetic

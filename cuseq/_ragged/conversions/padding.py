@@ -8,6 +8,7 @@ from cuseq._device import Array, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._device.untyped import typed_like
 from cuseq._interop import as_stored, strings, times
+from cuseq._interop.columns import check_same_index
 from cuseq._interop.foreign import on_host, to_numpy
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD, check_grid, check_same_offsets, lod_of_lengths, longest_of
@@ -18,6 +19,7 @@ Side = Literal["left", "right"]
 
 
 def from_padded(padded: Array, lengths: Any, mask: Any, side: Side) -> tuple[Array, LoD]:
+    check_same_index({"padded": padded, "lengths": lengths, "mask": mask})
     padded = as_stored("padded", padded)
     if padded.ndim == 1:  # a column of padded sequences, as pandas keeps one
         padded = read_values("padded", padded)
@@ -94,9 +96,21 @@ def _in_one_dtype(values: Array, fill: Any) -> tuple[Array, Any]:
     if dtype.kind in "SU":
         given = given.astype(dtype.kind)
         return values.astype(np.promote_types(dtype, given.dtype), copy=False), given[()]
-    with np.errstate(invalid="ignore", over="ignore"):
-        value = times.cast(given, dtype).astype(dtype)
-    overflows = is_float(dtype) and np.isinf(value) and np.isfinite(given.astype(np.float64))
-    if overflows or (dtype.kind in "biu" and value != given):
-        raise ValueError(f"fill is {fill}, which {dtype} cannot hold")
+    value = fill_in_dtype("fill", given, dtype)
     return values, value if dtype.hasobject else value[()]  # NumPy would strip trailing NULs from a bare string
+
+
+def fill_in_dtype(name: str, given: Array, dtype: np.dtype[Any]) -> Array:
+    """Convert padding to `dtype`, which may round a float and change nothing else. On a GPU, this synchronises."""
+    if given.dtype == dtype:
+        return given
+    strings.check_width(name, given, dtype)
+    with device_of(given) as device, np.errstate(invalid="ignore", over="ignore"):
+        value = times.cast(given, dtype).astype(dtype)
+        if is_float(dtype):
+            changed = device.xp.isinf(value) & device.xp.isfinite(given.astype(np.float64))
+        else:
+            changed = value != given if dtype.kind in "biu" else np.False_
+        if changed.any():
+            raise ValueError(f"{name} is {given}, which {dtype} cannot hold")
+    return value

@@ -11,11 +11,11 @@ import numpy as np
 from cuseq._device import CPU, Array, common_device, device_of, is_array
 from cuseq._device.transfer import transfer
 from cuseq._device.untyped import is_untyped, untyped
-from cuseq._interop import as_stored
+from cuseq._interop import as_stored, times
 from cuseq._interop.foreign import LISTS, is_foreign_array, to_numpy, unboxed
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD
-from cuseq._ragged.promotion import joinable
+from cuseq._ragged.promotion import check_floats_round_no_integer, joinable
 
 _MAX_LEVELS = 1000
 
@@ -171,6 +171,8 @@ def _joined(sequences: list[Any], dtype: Any) -> Array:
             common_device(**{f"sequence {first}": arrays[first], f"sequence {n}": array})
     with device:
         parts = joinable(list(arrays.values()), dtype)
-        if dtype is not None:
+        if dtype is None:
+            check_floats_round_no_integer(parts)
+        else:
             parts = [part.astype(dtype, copy=False) for part in parts]
-        return device.contiguous(device.xp.concatenate(parts))
+        return times.zoned_like(device.contiguous(device.xp.concatenate(parts)), list(arrays.values()))
