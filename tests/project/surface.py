@@ -29,7 +29,8 @@ def _members(owner, cls):
     for name in sorted(ours - set(cls._fields if issubclass(cls, tuple) else ())):
         if name == "__call__" or not name.startswith("_"):
             value = getattr(cls, name)
-            yield Entry(f"{owner}.{name}", _signature(value), value)
+            if not isinstance(value, bool):  # an attribute's default, which the class's own docstring describes
+                yield Entry(f"{owner}.{name}", _signature(value), value)
 
 
 def _signature(value):
