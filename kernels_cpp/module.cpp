@@ -116,6 +116,8 @@ void add_all() {
   add_extremes<int32_t>("int32");
   add_extremes<int64_t>("int64");
   add_arithmetic<int64_t>("int64");
+  add<rnn_quantize<GruCell>>("gru_quantize");
+  add<rnn_quantize<LstmCell>>("lstm_quantize");
   add<segment_flags<true>>("any_bool");
   add<segment_flags<false>>("all_bool");
   add<copy_rows<false>>("gather");
@@ -128,6 +130,7 @@ void add_all() {
   add<group_rows>("group_rows");
   add<Crew::borrow>("borrow_team");
   add<widest_vector>("widest_vector");
+  add<has_vnni>("has_vnni");
   exports->methods.push_back({});
 }
 

@@ -71,7 +71,7 @@ template <class T, class Ring = SumOfProducts> class Panels {
   }
 
   void multiply_many(const Lines<T>& lines, Range own, bool backwards) const {
-    const bool fetches = is_large && lines.count >= 2 * TILE_ROWS;
+    const bool fetches = is_large && lines.count >= 2 * MOST_ROWS<T>;
     const Index way = backwards ? -1 : 1, end = backwards ? own.first : own.stop - 1;
     for (Index panel = backwards ? own.stop - 1 : own.first; panel != end + way; panel += way) {
       const Range columns = cuts[panel];

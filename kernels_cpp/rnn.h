@@ -87,8 +87,8 @@ template <class Cell, class T> struct Layer {
   }
 
   // How the time loop uses threads.
-  ThreadSplit split(const Sequences& sequences, Index allowed) const {
-    return {sequences.count * count(), sequences.rows() * count(), Index(width() * hidden * sizeof(T)), allowed};
+  ThreadSplit split(const Sequences& sequences, Index allowed, Index weight_bytes = sizeof(T)) const {
+    return {sequences.count * count(), sequences.rows() * count(), width() * hidden * weight_bytes, allowed};
   }
 
   // How many threads any part of a pass may use.

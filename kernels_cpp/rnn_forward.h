@@ -108,6 +108,16 @@ template <class Cell, class T> std::unique_ptr<Prepared<Cell, T>> rnn_pack(Layer
   return std::make_unique<Prepared<Cell, T>>(layer, Packing{true, true}, threads);
 }
 
+// Likewise in 16-bit integers. The layer still points at the weights, which must not change.
+template <class Cell>
+std::unique_ptr<Prepared<Cell, float>> rnn_quantize(Layer<Cell, float> layer, bool is_bottom, bool vnni, Index threads) {
+  auto prepared = std::make_unique<Prepared<Cell, float>>(layer, Packing{false, false}, threads);
+  prepared->weight_bytes = sizeof(int16_t);
+  for (auto& products : prepared->directions)
+    products.quantize(is_bottom ? FOR_INPUT : FOR_STATES, vnni, threads);
+  return prepared;
+}
+
 // A model's layers. `initial` and `last` hold one layer after the other, and `states` gets the top layer's.
 template <class Cell, class T>
 void rnn_run_packed(std::vector<const Prepared<Cell, T>*> stack, Sequences sequences, const T* x,
@@ -115,8 +125,8 @@ void rnn_run_packed(std::vector<const Prepared<Cell, T>*> stack, Sequences seque
   const Index layers = stack.size(), features = stack[0]->layer.count() * stack[0]->layer.hidden;
   const Buffer<T> other_states(layers > 1 ? sequences.rows() * features : 0);
   for (Index number = 0; number < layers; ++number) {
-    const auto& [layer, products] = *stack[number];
-    const ThreadSplit split = layer.split(sequences, allowed);
+    const auto& [layer, products, weight_bytes] = *stack[number];
+    const ThreadSplit split = layer.split(sequences, allowed, weight_bytes);
     const Index own = number * sequences.count * features;
     T* output = (layers - number) % 2 ? states : other_states.data();
     const ForwardPass<Cell, T> pass = {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "dot_product.h"
+#include "quantized_product.h"
 #include "rnn.h"
 
 // Which weights are packed. The others are read where the caller has them.
@@ -15,8 +16,11 @@ template <class Cell, class T> class Products {
   struct Factor {
     Matrix<T> matrix;
     std::optional<Panels<T>> panels;
+    std::unique_ptr<const QuantizedPanels> quantized;
 
     void multiply(const Lines<T>& lines, int threads, bool backwards) const {
+      if constexpr (std::is_same_v<T, float>)
+        if (quantized) return quantized->multiply<RNN_SLOTS>(lines, threads, backwards);
       panels ? panels->multiply(lines, threads, backwards) : multiply_in_place(lines, matrix, threads);
     }
   };
@@ -34,6 +38,16 @@ template <class Cell, class T> class Products {
     if (layer.directions[direction].w_ih) prepare(of_input, layer.input_weights(direction), packing.input);
     for (int stage = 0; stage < layer.cell.stages(); ++stage)
       prepare(of_stage[stage], layer.recurrent_weights(direction, stage), packing.recurrent);
+  }
+
+  // Packs the weights in 16 bits, or in float32 those that must stay so.
+  void quantize(Tolerance of_rows, bool vnni, Index threads) {
+    const auto prepare = [&](Factor& factor, Tolerance tolerance) {
+      if (!QuantizedPanels::takes(factor.matrix)) factor.panels.emplace(factor.matrix, threads);
+      else factor.quantized = std::make_unique<QuantizedPanels>(factor.matrix, tolerance, vnni, threads);
+    };
+    if (layer.directions[direction].w_ih) prepare(of_input, of_rows);
+    for (int stage = 0; stage < layer.cell.stages(); ++stage) prepare(of_stage[stage], FOR_STATES);
   }
 
   // Fills `gates` of each step from its row of x.
@@ -75,6 +89,7 @@ template <class Cell, class T> class Products {
 template <class Cell, class T> struct Prepared {
   const Layer<Cell, T> layer;
   std::vector<Products<Cell, T>> directions;
+  Index weight_bytes = sizeof(T);
 
   Prepared(const Layer<Cell, T>& given, Packing packing, Index threads) : layer(given) {
     for (Index d = 0; d < layer.count(); ++d) directions.emplace_back(layer, d, packing, threads);

@@ -17,6 +17,8 @@ constexpr int TILE_ROWS = 4, TILE_VECTORS = 3;
 #else
 constexpr int TILE_ROWS = 5, TILE_VECTORS = 2;
 #endif
+// AVX2 multiplies pairs and adds them in two instructions, so it too needs a register for a product.
+template <class T> constexpr int MOST_ROWS = TILE_ROWS - (VECTOR_BYTES == 32 && std::is_same_v<T, Pair>);
 template <class T> constexpr Index PANEL = TILE_VECTORS * LANES<T>;
 
 // The ordinary product, and Viterbi's.
@@ -60,28 +62,36 @@ struct Ahead {
   Index bytes = 0;
 };
 
+// Gives a tile its sums, where `fold_terms(sums, terms)` makes those of a range of terms. Other lines overload it.
+template <class Sums, class T, class FoldTerms>
+INLINED inline void make_sums(Sums& sums, const Line<T>*, Index depth, Index, FoldTerms fold_terms) {
+  fold_terms(sums, Range{0, depth});
+}
+
 // With more than TILE_VECTORS, it takes two full panels that lie one after the other.
 template <class Ring, int ROWS, int VECTORS, class T, class... MaybeAhead>
 void tile(const Line<T>* lines, const Lines<T>& batch, const T* panel, Index depth, Index column, int last_lanes,
           MaybeAhead... ahead) {
-  Vector<T> sums[ROWS][VECTORS];
-#pragma GCC unroll 32
-  for (int i = 0; i < ROWS * VECTORS; ++i) sums[i / VECTORS][i % VECTORS] = all(Ring::template NONE<T>);
-
   const Index stride = batch.stride;
-  for (Index at = 0; at != depth * stride; at += stride, panel += std::min(VECTORS, TILE_VECTORS) * LANES<T>) {
-    ((__builtin_prefetch(ahead.next, 0, 2), ahead.next += ahead.bytes), ...);
-    Vector<T> weights[VECTORS];
+  Vector<std::decay_t<decltype(*lines->out)>> sums[ROWS][VECTORS];
+  make_sums(sums, lines, depth, column, [&](Vector<T>(&folded)[ROWS][VECTORS], Range terms) INLINED {
+#pragma GCC unroll 32
+    for (int i = 0; i < ROWS * VECTORS; ++i) folded[i / VECTORS][i % VECTORS] = all(Ring::template NONE<T>);
+    for (Index at = terms.first * stride; at != terms.stop * stride; at += stride) {
+      ((__builtin_prefetch(ahead.next, 0, 2), ahead.next += ahead.bytes), ...);
+      Vector<T> weights[VECTORS];
 #pragma GCC unroll 8
-    for (int v = 0; v < VECTORS; ++v)
-      weights[v] = in_register(load(panel + v / TILE_VECTORS * depth * PANEL<T> + v % TILE_VECTORS * LANES<T>));
+      for (int v = 0; v < VECTORS; ++v)
+        weights[v] = in_register(load(panel + v / TILE_VECTORS * depth * PANEL<T> + v % TILE_VECTORS * LANES<T>));
+      panel += std::min(VECTORS, TILE_VECTORS) * LANES<T>;
 #pragma GCC unroll 8
-    for (int r = 0; r < ROWS; ++r) {
-      const Vector<T> factor = all(lines[r].in[at]);
+      for (int r = 0; r < ROWS; ++r) {
+        const Vector<T> factor = all(lines[r].in[at]);
 #pragma GCC unroll 8
-      for (int v = 0; v < VECTORS; ++v) sums[r][v] = Ring::fold(sums[r][v], factor, weights[v]);
+        for (int v = 0; v < VECTORS; ++v) folded[r][v] = Ring::fold(folded[r][v], factor, weights[v]);
+      }
     }
-  }
+  });
 
   const bool whole = last_lanes == LANES<T>, stores_whole = whole || batch.is_padded;
 #pragma GCC unroll 8
@@ -104,13 +114,13 @@ template <class Ring, class T, int... SHAPE> constexpr auto every_tile(std::inte
 // Multiplies every line by one panel, which holds these columns of a matrix.
 template <class Ring, class T>
 INLINED inline void multiply_panel(const Lines<T>& lines, const T* panel, Index depth, Range columns) {
-  static constexpr auto TILES = every_tile<Ring, T>(std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>());
+  static constexpr auto TILES = every_tile<Ring, T>(std::make_integer_sequence<int, MOST_ROWS<T> * TILE_VECTORS>());
   const Index vectors = divided_up(columns.size(), LANES<T>);
   const int last_lanes = columns.size() - (vectors - 1) * LANES<T>;
   for (Index done = 0, rows; done < lines.count; done += rows) {
     // Two medium tiles are faster than a full one and a thin one.
     const Index left = lines.count - done;
-    rows = left <= TILE_ROWS ? left : std::min<Index>(TILE_ROWS, (left + 1) / 2);
+    rows = left <= MOST_ROWS<T> ? left : std::min<Index>(MOST_ROWS<T>, (left + 1) / 2);
     TILES[(rows - 1) * TILE_VECTORS + vectors - 1](lines.first + done, lines, panel, depth, columns.first, last_lanes);
   }
 }
@@ -120,12 +130,12 @@ INLINED inline void multiply_panel(const Lines<T>& lines, const T* panel, Index 
 template <class Ring, class T>
 void multiply_fetching(Lines<T> lines, const T* panel, Index depth, Range columns, const T* next_panel) {
   constexpr Index CACHE_LINE = 64;
-  const Index tiles = lines.count / TILE_ROWS - (lines.count % TILE_ROWS > 0);
+  const Index tiles = lines.count / MOST_ROWS<T> - (lines.count % MOST_ROWS<T> > 0);
   Ahead ahead = {reinterpret_cast<const char*>(next_panel), std::min<Index>(PANEL<T> * sizeof(T) / tiles, CACHE_LINE)};
   for (Index done = 0; done < tiles; ++done, ahead.next += depth * ahead.bytes) {
-    tile<Ring, TILE_ROWS, TILE_VECTORS>(lines.first, lines, panel, depth, columns.first, LANES<T>, ahead);
-    lines.first += TILE_ROWS;
-    lines.count -= TILE_ROWS;
+    tile<Ring, MOST_ROWS<T>, TILE_VECTORS>(lines.first, lines, panel, depth, columns.first, LANES<T>, ahead);
+    lines.first += MOST_ROWS<T>;
+    lines.count -= MOST_ROWS<T>;
   }
   multiply_panel<Ring>(lines, panel, depth, columns);
 }

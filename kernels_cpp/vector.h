@@ -161,6 +161,43 @@ template <class V> INLINED inline V fused(V a, V b, V c) {
 #endif
 }
 
+// Two 16-bit integers, the first in the low half.
+using Pair = int32_t;
+
+// Whether `add_pair_products` may be told to use AVX-512's VNNI, which no build can count on.
+inline Index has_vnni() {
+#if defined(WITH_AVX512)
+  return __builtin_cpu_supports("avx512vnni") != 0;
+#else
+  return false;
+#endif
+}
+
+#if defined(WITH_AVX512)
+constexpr bool MAY_HAVE_VNNI = true;
+#else
+constexpr bool MAY_HAVE_VNNI = false;
+#endif
+
+// Adds to each sum the two products of the halves of two pairs. All lanes of `same` hold one pair.
+template <bool VNNI> INLINED inline Vector<int32_t> add_pair_products(Vector<int32_t> sums, Vector<Pair> same, Vector<Pair> pairs) {
+#if defined(WITH_AVX512) || defined(WITH_AVX2)
+  // In assembly, since GCC would add into the products' register and copy that back.
+  Vector<int32_t> products;
+  if constexpr (VNNI) asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(same), "v"(pairs));
+  else asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(same), "v"(pairs));
+  return sums;
+#elif defined(WITH_SSE2)
+  return sums + Vector<int32_t>(_mm_madd_epi16(__m128i(same), __m128i(pairs)));
+#elif defined(WITH_NEON)
+  const int16x4_t firsts = vmovn_s32(pairs), seconds = vshrn_n_s32(pairs, 16);
+  return vmlal_laneq_s16(vmlal_laneq_s16(sums, firsts, int16x8_t(same), 0), seconds, int16x8_t(same), 1);
+#else
+  const auto first = [](Vector<Pair> both) INLINED { return Vector<Pair>(Vector<uint32_t>(both) << 16) >> 16; };
+  return sums + first(same) * first(pairs) + (same >> 16) * (pairs >> 16);
+#endif
+}
+
 // GCC would load a weight again for each of its uses, and loads, not multiplies, would set the pace.
 template <class V> INLINED inline V in_register(V value) {
 #if defined(WITH_AVX512) || defined(WITH_AVX2)

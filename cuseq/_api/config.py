@@ -84,9 +84,9 @@ def get_num_threads() -> int:
 
 
 def _show(device: Device) -> None:
-    def by_hidden(cell: rnn.Cell) -> str:
+    def by_hidden(cell: rnn.Cell, operation: Operation = rnn.forward) -> str:
         problem = functools.partial(rnn.Problem, device, cell, _FLOAT32, backward=False)
-        return _kernels_by_size(rnn.forward, problem, rnn.MOST_HIDDEN)
+        return _kernels_by_size(operation, problem, rnn.MOST_HIDDEN)
 
     def by_tags(operation: Operation) -> str:
         problem = functools.partial(crf.Problem, device, _FLOAT32, _FLOAT32)
@@ -95,6 +95,7 @@ def _show(device: Device) -> None:
     print(f"{device.name}: {device.describe()}")
     print(f"  float32 GRU, by H: {by_hidden(rnn.GruCell())}")
     print(f"  float32 LSTM, by H: {by_hidden(rnn.LstmCell())}")
+    print(f"  quantised, by H: {by_hidden(rnn.LstmCell(), rnn.forward_quantized)}")
     print(f"  Viterbi, by tags: {by_tags(crf.viterbi)}")
     print(f"  CRF, by tags: {by_tags(crf.forward)}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,6 +30,8 @@ class overridable_property(functools.cached_property[T]):
 
 class Stack:
     """The base of `GRU` and `LSTM`. Copies and pickles call the constructor with the weights and `_options`."""
+
+    _is_quantized = False
 
     def __init__(
         self, cell: rnn.Cell, weights: rnn.StackWeights, peepholes: StackPeepholes | None, reverse: bool, tf32: bool
@@ -112,15 +115,35 @@ class Stack:
             >>> model.to_device("cpu")  # or "cuda"
             <GRU layers=1, directions=1, hidden=8, float32 on cpu>
         """
-        move = functools.partial(transfer, target=device_named(device))
-        return self._constructor(move)(self._weights(move))
+        return self._rebuilt(functools.partial(transfer, target=device_named(device)), self._is_quantized)
+
+    def quantize(self) -> Self:
+        """Return a copy of the model that multiplies 16-bit integers on a CPU, which is faster and a little less exact.
+
+        It needs no calibration data. A row that 16 bits would not serve well is multiplied in float32, so the states of
+        trained models stay within about 1e-3 of the original's. The copy has the same dtype and `weights`. On a GPU,
+        and without the compiled kernels, it computes what the original does.
+
+        Examples:
+            >>> model = cuseq.LSTM.from_torch(torch.nn.LSTM(64, 128))
+            >>> fast = model.quantize()
+            >>> fast
+            <LSTM layers=1, directions=1, hidden=128, float32 on cpu, quantised>
+            >>> x = np.ones((3, 20, 64), np.float32)
+            >>> np.allclose(fast(x)[0], model(x)[0], atol=1e-3)
+            True
+        """
+        return self._rebuilt(_itself, is_quantized=True)
 
     def __repr__(self) -> str:
         directions = self._layers[0].directions
         sizes = f"layers={len(self._layers)}, directions={len(directions)}, hidden={self._check.hidden}"
-        return f"<{type(self).__name__} {sizes}, {directions[0].w_hh.dtype} on {self._check.device.name}>"
+        place = f"{directions[0].w_hh.dtype} on {self._check.device.name}"
+        return f"<{type(self).__name__} {sizes}, {place}{', quantised' * self._is_quantized}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._is_quantized:
+            return operator.methodcaller("quantize"), (self._rebuilt(_itself, is_quantized=False),)
         return self._constructor(_itself), (self._weights(_itself),)
 
     def _run(self, x: Any, h0: Array, c0: Array, lengths: Any) -> tuple[Any, rnn.Carried]:
@@ -130,10 +153,16 @@ class Stack:
         if h0 is not None or c0 is not None:
             shape = len(self._layers) * len(bottom.directions), len(form.lod.lengths), check.hidden
             h0, c0 = check.array("h0", h0, shape), check.array("c0", c0, shape)
+        forward = rnn.forward_quantized if self._is_quantized else rnn.forward_stack
         with check.device as device:
             values = form.flat(device, x)
-            states, last = rnn.forward_stack.run(device, values, form.lod, bottom, self._layers[1:], (h0, c0))
+            states, last = forward.run(device, values, form.lod, bottom, self._layers[1:], (h0, c0))
             return form.wrap(device, states), last
+
+    def _rebuilt(self, convert: Callable[[Array], Array], is_quantized: bool) -> Self:
+        model = self._constructor(convert)(self._weights(convert))
+        model._is_quantized = is_quantized
+        return model
 
     def _constructor(self, convert: Callable[[Array], Array]) -> Any:
         peepholes = self._peepholes(convert)

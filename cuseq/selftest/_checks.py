@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cuseq.selftest import _jobs as jobs
 
-_TOLERANCES = {"float32": 2e-5, "float16": 1e-2, "bfloat16": 6e-2}
+_TOLERANCES = {"float32": 2e-5, "float16": 1e-2, "bfloat16": 6e-2, "int16": 1e-3}
 
 
 class Check(NamedTuple):
@@ -107,4 +107,6 @@ ON_CPU = [
     *_gru("rnn_in_place", 20, reset_after=False),
     *_gru("rnn_cpu", 60),
     *_lstm("rnn_cpu", 60),
+    Check("rnn_int16", "quantised GRU and LSTM", jobs.quantized, _TOLERANCES["int16"]),
+    Check("rnn_int16_vnni", "quantised GRU and LSTM", jobs.quantized, _TOLERANCES["int16"]),
 ]

@@ -160,6 +160,15 @@ def lstm(hidden: int, dtype: str, put: Put) -> Results:
     return states, *last, *cuseq.lstm_gradients(**arguments, d_states=put(_random(sum(_SHORT), hidden, dtype=dtype)))
 
 
+def quantized(put: Put) -> Results:
+    def states(kind: type[cuseq.GRU | cuseq.LSTM], gates: int) -> Array:
+        given = _layer_arguments(gates, 60, "float32", put)
+        model = kind([[(given["w_ih"], given["w_hh"], given["b_ih"], given["b_hh"])]])
+        return model.quantize()(given["x"], lengths=_SHORT)[0]
+
+    return states(cuseq.GRU, 3), states(cuseq.LSTM, 4)
+
+
 def _layer_arguments(gates: int, hidden: int, dtype: str, put: Put) -> dict[str, Any]:
     inputs, width = 8, gates * hidden
     arrays = {

@@ -58,6 +58,17 @@ def test_uneven_chunks_equal_one_call(device, detector):
 
 
 @pytest.mark.slow
+def test_quantised_it_stays_close_to_onnxruntime(build, detector):
+    frames = babbled(3, 30)
+    states, (h, _) = detector.lstm.quantize()(detector.features(frames))
+    assert abs(states.values - detector.lstm(detector.features(frames))[0].values).max() < 1e-3
+    for n, recording in enumerate(frames):
+        probabilities, true_h, _ = detector.by_onnxruntime(recording)
+        assert detector.probabilities(states)[n] == pytest.approx(probabilities, abs=1e-3)
+        assert h[:, n, None] == pytest.approx(true_h, abs=1e-3)
+
+
+@pytest.mark.slow
 def test_the_command_finds_the_speech(tmp_path):
     path = write_wav(tmp_path / "voice.wav", stream_speech.babble(3))
     command = [sys.executable, stream_speech.__file__, path]

@@ -8,6 +8,7 @@
 for zeros. `kept` is the states, (rows, D * H), and what else a pass that `saves` leaves for the backward pass: None, or
 (rows, D * `saved_vectors` * H) in the implementation's own layout. `d_weights` has one direction's rows after the
 other's. `forward_stack` takes a model's layers, which `keep` made, with the states of one layer after the other's.
+`forward_quantized` is the same with 16-bit products, where there are kernels for them.
 """
 
 from typing import Any
@@ -38,6 +39,7 @@ __all__ = [
     "Weights",
     "backward",
     "forward",
+    "forward_quantized",
     "forward_stack",
     "keep",
     "saved_vectors",
@@ -59,11 +61,14 @@ forward = Operation("rnn", _forward_problem, on_gpu=_ON_GPU, on_cpu=[*_COMPILED,
 backward = Operation(
     "rnn backward", _backward_problem, on_gpu=_ON_GPU, on_cpu=[*_COMPILED, on_numpy(reference.backward)]
 )
-forward_stack = Operation(
-    "rnn",
+_STACK_ON_GPU = list(map(layer_by_layer, _ON_GPU))
+_STACK_ON_NUMPY = layer_by_layer(on_numpy(reference.forward))
+forward_stack = Operation("rnn", _forward_problem, on_gpu=_STACK_ON_GPU, on_cpu=[cpu.WHOLE_STACK, _STACK_ON_NUMPY])
+forward_quantized = Operation(
+    "quantised rnn",
     _forward_problem,
-    on_gpu=list(map(layer_by_layer, _ON_GPU)),
-    on_cpu=[cpu.WHOLE_STACK, layer_by_layer(on_numpy(reference.forward))],
+    on_gpu=_STACK_ON_GPU,
+    on_cpu=[cpu.QUANTIZED_WITH_VNNI, cpu.QUANTIZED, _STACK_ON_NUMPY],
 )
 
 

@@ -1,7 +1,7 @@
 """A recurrent layer on the compiled kernels. Half precision is widened to float32."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from cuseq._ops.table import Implementation
 
 # From this many rows on, packing the weights pays for itself within one call.
 _ROWS_TO_PACK = 32
+_FLOAT32 = np.dtype(np.float32)
 
 
 def saved_vectors(cell: Cell, itemsize: int) -> int:
@@ -30,24 +31,8 @@ class _Kernels:
         self._packs = packs
         self._has_memory = problem.cell.has_memory
         self._saved_width = saved_vectors(problem.cell, self._wide.itemsize) * problem.hidden
-        self._pack, self._run_packed, self._forward, self._backward = (
-            getattr(CPU.kernels, f"{problem.cell.name}_{verb}_{self._wide}")
-            for verb in ("pack", "run_packed", "forward", "backward")
-        )
-
-    def forward_stack(
-        self, x: Array, lod: LoD, bottom: Layer, above: tuple[Layer, ...], initial: Carried
-    ) -> tuple[Array, Carried]:
-        wide = self._wide
-        allowed = threads.allowed()
-        hidden = bottom.hidden
-        directions = len(bottom.directions)
-        _, packed = bottom.arranged(_packed, above, self._pack, wide)
-        states = np.empty((len(x), directions * hidden), wide)
-        last = empty_pair(CPU, ((1 + len(above)) * directions, len(lod.lengths), hidden), wide, self._has_memory)
-        given = readable(x, wide), _readable_pair(initial, wide)
-        self._run_packed(packed, sequences(lod, allowed), *given, states, last, allowed)
-        return (states, last) if x.dtype == wide else (_narrowed(states, x.dtype), _narrowed_pair(last, x.dtype))
+        self._forward = getattr(CPU.kernels, f"{problem.cell.name}_forward_{self._wide}")
+        self._backward = getattr(CPU.kernels, f"{problem.cell.name}_backward_{self._wide}")
 
     def forward(self, x: Array, lod: LoD, layer: Layer, initial: Carried, saves: bool) -> tuple[Kept, Carried]:
         wide = self._wide
@@ -106,6 +91,30 @@ class _Kernels:
         return d_x, Weights(*d_weights), _narrowed_pair(d_initial, dtype)
 
 
+class _StackKernels:
+    """Runs a model's layers in one call, in `dtype`. `pack(bottom, above, *settings)` is called once for each model."""
+
+    def __init__(self, cell: Cell, dtype: np.dtype[Any], pack: Callable[..., Any], *settings: Hashable) -> None:
+        self._dtype = dtype
+        self._has_memory = cell.has_memory
+        self._pack, self._settings = pack, settings
+        self._run_packed = getattr(CPU.kernels, f"{cell.name}_run_packed_{dtype}")
+
+    def forward(
+        self, x: Array, lod: LoD, bottom: Layer, above: tuple[Layer, ...], initial: Carried
+    ) -> tuple[Array, Carried]:
+        dtype = self._dtype
+        allowed = threads.allowed()
+        hidden = bottom.hidden
+        directions = len(bottom.directions)
+        _, packed = bottom.arranged(self._pack, above, *self._settings)
+        states = np.empty((len(x), directions * hidden), dtype)
+        last = empty_pair(CPU, ((1 + len(above)) * directions, len(lod.lengths), hidden), dtype, self._has_memory)
+        given = readable(x, dtype), _readable_pair(initial, dtype)
+        self._run_packed(packed, sequences(lod, allowed), *given, states, last, allowed)
+        return (states, last) if x.dtype == dtype else (_narrowed(states, x.dtype), _narrowed_pair(last, x.dtype))
+
+
 def _described(layer: Layer, dtype: np.dtype[Any]) -> tuple[Any, ...]:
     """The `Layer` of rnn.h."""
     directions = [[readable(part, dtype) for part in weights] for weights in layer.directions]
@@ -116,6 +125,12 @@ def _packed(bottom: Layer, above: tuple[Layer, ...], pack: Callable[..., Any], d
     """The described layers, and their packed weights. Those still point at the biases, so the two stay together."""
     described = [_described(layer, dtype) for layer in (bottom, *above)]
     return described, [pack(layer, threads.allowed()) for layer in described]
+
+
+def _quantized(bottom: Layer, above: tuple[Layer, ...], quantize: Callable[..., Any], vnni: bool) -> tuple[Any, Any]:
+    """Like `_packed`, in 16-bit integers. These point at the weights too, for the rows that need float32."""
+    described = [_described(layer, _FLOAT32) for layer in (bottom, *above)]
+    return described, [quantize(layer, n == 0, vnni, threads.allowed()) for n, layer in enumerate(described)]
 
 
 def _aligned_rows(rows: int, pitch: int, dtype: np.dtype[Any]) -> Array:
@@ -144,10 +159,27 @@ def _prepare(packs: bool, problem: Problem) -> Callable[..., Any]:
     return kernels.backward if problem.backward else kernels.forward
 
 
+def _prepare_stack(problem: Problem) -> Callable[..., Any]:
+    wide = accumulator(problem.dtype)
+    pack = getattr(CPU.kernels, f"{problem.cell.name}_pack_{wide}")
+    return _StackKernels(problem.cell, wide, _packed, pack, wide).forward
+
+
+def _prepare_quantized(vnni: bool, problem: Problem) -> Callable[..., Any]:
+    quantize = getattr(CPU.kernels, f"{problem.cell.name}_quantize")
+    return _StackKernels(problem.cell, _FLOAT32, _quantized, quantize, vnni).forward
+
+
+def _lacks_vnni(problem: Problem) -> str | None:
+    return not_built(problem) or (None if CPU.kernels.has_vnni() else "it needs AVX-512 with VNNI")
+
+
 def _in_place_defers(problem: Problem, x: Array, *_: Any) -> str | None:
     return "there are enough rows to make packing the weights worthwhile" if len(x) >= _ROWS_TO_PACK else None
 
 
 IN_PLACE = Implementation("rnn_in_place", not_built, functools.partial(_prepare, False), _in_place_defers)
 PACKED = Implementation("rnn_cpu", not_built, functools.partial(_prepare, True))
-WHOLE_STACK = Implementation("rnn_cpu", not_built, lambda problem: _Kernels(problem, packs=True).forward_stack)
+WHOLE_STACK = Implementation("rnn_cpu", not_built, _prepare_stack)
+QUANTIZED_WITH_VNNI = Implementation("rnn_int16_vnni", _lacks_vnni, functools.partial(_prepare_quantized, True))
+QUANTIZED = Implementation("rnn_int16", not_built, functools.partial(_prepare_quantized, False))

@@ -116,6 +116,12 @@ class Layer:
         layer._kept = {(joined, device): copies}
         return layer
 
+    def constant(self) -> "Layer":
+        """The layer on the same weights, which the caller promises not to change. It too caches `arranged`."""
+        layer = Layer(self.cell, self.directions, self.reverse, self.tf32)
+        layer._kept = {}
+        return layer
+
     def arranged(self, arrange: Callable[..., T], *arguments: Hashable) -> T:
         """`arrange(self, *arguments)`: the weights in a kernel's layout. `arrange` must be a top-level function."""
         if self._kept is None:
