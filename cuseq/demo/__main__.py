@@ -35,12 +35,13 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     parser.add_argument("--encoding", default="utf-8", help="the encoding of FILE (default: utf-8)")
     parser.add_argument("--model", type=Path, metavar="FOLDER", help="another model (default: jieba's lac_small)")
+    parser.add_argument("--quantize", action="store_true", help="multiply 16-bit integers, which is faster on a CPU")
     options = parser.parse_args(argv)
     try:
         if sys.stdout is None:
             raise OSError("cannot write the output: it is closed")
         with _open_text(options.file, options.encoding) as stream:
-            _say(str(_tag(stream, options.model, options.device)))
+            _say(str(_tag(stream, options.model, options.device, options.quantize)))
         if options.file is None:
             _say("That was the sample text. For your own, name a FILE, or - for standard input.")
     except BrokenPipeError:  # the reader of the pipe has exited, as `head` does
@@ -80,10 +81,10 @@ def _open_text(file: str | None, encoding: str) -> TextIO:
         raise ValueError(f"there is no text encoding called {encoding!r}; try utf-8, gb18030 or big5") from None
 
 
-def _tag(stream: TextIO, folder: Path | None, asked: str | None) -> Summary:
+def _tag(stream: TextIO, folder: Path | None, asked: str | None, quantize: bool) -> Summary:
     device, remark = _choose_device(asked)
     model = read_model(folder)
-    tagger = Tagger(model, device)
+    tagger = Tagger(model, device, quantize)
     words = Words(model.tag_names)
     summary = Summary(device + remark)
     tagger(SAMPLE.split())  # compiles the kernels before the timing starts

@@ -27,13 +27,14 @@ def gru_weights(model: Model) -> list[list[tuple[Any, Any, Any, Any]]]:
 class Tagger:
     """An embedding, two bidirectional GRU layers, a linear layer and a CRF, all on `device`."""
 
-    def __init__(self, model: Model, device: str) -> None:
+    def __init__(self, model: Model, device: str, quantize: bool = False) -> None:
         def put(name: str) -> Any:
             return cuseq.to_device(model.parameters[name], device)
 
         self._embedding, self._crf = put("word_emb"), put("crfw")
         self._output_weight, self._output_bias = put(f"fc_{GRUS}.w_0"), put(f"fc_{GRUS}.b_0")
-        self._gru = cuseq.GRU(gru_weights(model), reset_after=False).to_device(device)
+        gru = cuseq.GRU(gru_weights(model), reset_after=False).to_device(device)
+        self._gru = gru.quantize() if quantize else gru
 
         self._vocabulary = model.vocabulary
         self._id_of_code_point = np.full(sys.maxunicode + 1, _NOT_LOOKED_UP, np.int32)

@@ -56,6 +56,19 @@ def test_tags_and_emissions_equal_paddles(device, model, golden):
     assert_allclose(emissions, golden["first_emissions"][: len(emissions)], atol=2e-4)
 
 
+def test_quantised_it_gives_nearly_all_of_paddles_tags(cpu, model, golden):
+    tagger, ids = Tagger(model, "cpu", quantize=True), Ragged.from_lengths(golden["ids"], golden["lengths"])
+    assert np.mean(tagger.tags(ids) == golden["tags"]) >= 0.999
+    assert not np.array_equal(tagger.emissions(ids[:8]).values, Tagger(model, "cpu").emissions(ids[:8]).values)
+
+
+def test_the_command_quantises_only_when_asked(cpu, caplog):
+    for arguments, is_quantized in (([], False), (["--quantize"], True)):
+        with caplog.at_level("DEBUG", "cuseq"):
+            assert main([*arguments, "--device", "cpu"]) == 0
+        assert ("runs on rnn_int16" in caplog.text) == is_quantized
+
+
 @pytest.mark.slow
 def test_all_tags_equal_paddles_in_the_emulator(emulated, model, golden):
     emulated.emulator.orders = (2,)
