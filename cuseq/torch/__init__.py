@@ -14,6 +14,7 @@ from cuseq.torch._convert import convert  # noqa: E402
 from cuseq.torch._crf import CRF  # noqa: E402
 from cuseq.torch._ctc import CTCLoss, ctc_loss, forced_align  # noqa: E402
 from cuseq.torch._linear_scan import linear_scan  # noqa: E402
+from cuseq.torch._quantize import quantize  # noqa: E402
 from cuseq.torch._rnn import GRU, LSTM  # noqa: E402
 from cuseq.torch._segment import segment_reduce, segment_repeat, segment_softmax  # noqa: E402
 
@@ -27,6 +28,7 @@ __all__ = [
     "ctc_loss",
     "forced_align",
     "linear_scan",
+    "quantize",
     "segment_reduce",
     "segment_repeat",
     "segment_softmax",

@@ -42,8 +42,17 @@ def convert(model: Model) -> Model:
         >>> type(encoder), isinstance(encoder, torch.nn.LSTM)
         (<class 'cuseq.torch.LSTM'>, True)
     """
+    check_is_module(model)
+    change_classes(model, "convert")
+    return model
+
+
+def check_is_module(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+
+
+def change_classes(model: nn.Module, caller: str) -> None:
     replacements = _replacements()
     converted, left = [], []
     for name, module in model.named_modules():
@@ -55,10 +64,9 @@ def convert(model: Model) -> Model:
     if left:
         # Before any change, in case warnings are errors.
         lines = [f"  {name or 'the model'} ({kind}): {reason}" for name, kind, reason in left]
-        warnings.warn("cuseq.torch.convert left these modules alone:\n" + "\n".join(lines), stacklevel=2)
+        warnings.warn(f"cuseq.torch.{caller} left these modules alone:\n" + "\n".join(lines), stacklevel=3)
     for module, ours in converted:
         _change_class(module, ours)
-    return model
 
 
 def _replacements() -> dict[type, type[nn.Module]]:

@@ -115,6 +115,10 @@ is_graph_retained = _found("torch._C._autograd:_get_current_graph_task_keep_grap
 _HAS_FLAT_WEIGHTS = _found("torch.nn:RNNBase._update_flat_weights") is not None
 
 
+# How many times a tensor was changed in place, or None if that cannot be known.
+version_of = getattr(_found("torch:Tensor._version"), "__get__", _nothing)
+
+
 def bare_apply(function: Any) -> Callable[..., Any]:
     """An autograd function's `apply`, without the part that only transforms need."""
     return super(torch.autograd.Function, function).apply if _function_base else function.apply

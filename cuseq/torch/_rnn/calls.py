@@ -27,9 +27,10 @@ from cuseq.torch._rnn.export import check_is_exportable
 from cuseq.torch._rnn.layer import MOST_HIDDEN
 from cuseq.torch._rnn.on_kernels import on_kernels
 from cuseq.torch._rnn.on_pytorch import on_pytorch, original_serves, unusual_weight
+from cuseq.torch._rnn.quantized import FrozenParameter, refuse_training
 from cuseq.torch._tracing import is_watched, uncompiled
 
-_PLAIN_TYPES = frozenset({Tensor, nn.Parameter})
+_PLAIN_TYPES = frozenset({Tensor, nn.Parameter, FrozenParameter})
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
 
 
@@ -52,6 +53,8 @@ def _run(module: Any, cell: Cell, original: Callable[..., Any], input: Any, hx: 
     weights = weights_in_use(module)
     is_pair = cell.has_memory and isinstance(hx, (tuple, list))
     initial: Sequence[Any] = () if hx is None else hx if is_pair else (hx,)
+    if module._is_quantized:
+        refuse_training(module, x, *initial, *weights)
     # Most calls are plain. They need no further questions, and go round the dispatcher.
     is_plain = not (is_watched() or is_in_dual_level() or x.is_meta) and _PLAIN_TYPES.issuperset(
         map(type, (x.values() if is_jagged else x, *initial, *weights))

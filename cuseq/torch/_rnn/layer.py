@@ -25,7 +25,7 @@ from cuseq.torch._rnn.plain import Stack, on_flat_rows, step_by_step
 from cuseq.torch._tracing import is_watched
 
 MOST_HIDDEN = ops.MOST_HIDDEN
-_KERNEL_CELLS: dict[str, ops.Cell] = {GRU_CELL.name: ops.GruCell(), LSTM_CELL.name: ops.LstmCell()}
+KERNEL_CELLS: dict[str, ops.Cell] = {GRU_CELL.name: ops.GruCell(), LSTM_CELL.name: ops.LstmCell()}
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 _NAMES = "hx", "cx", *_WEIGHTS, *(f"{name}_reverse" for name in _WEIGHTS)
 _PARTS = len(_WEIGHTS)
@@ -64,7 +64,7 @@ def _saved_width(x: Tensor, mode: str, weights: Any) -> int:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _saved_vectors(on_gpu: bool, mode: str, itemsize: int) -> int:
-    return ops.saved_vectors(on_gpu, _KERNEL_CELLS[mode], itemsize)
+    return ops.saved_vectors(on_gpu, KERNEL_CELLS[mode], itemsize)
 
 
 def _forward(x: Tensor, offsets: Any, mode: str, saved_width: int, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
@@ -284,7 +284,7 @@ def _checked(
     x: Tensor, offsets: Tensor | LoD, mode: str, h0: Tensor | None, c0: Tensor | None, weights: Any
 ) -> tuple[Device, Array, LoD, ops.Layer, ops.Carried]:
     """The device, and the arguments that both passes begin with. The kernels trust their sizes."""
-    cell = _KERNEL_CELLS[mode]
+    cell = KERNEL_CELLS[mode]
     try:
         values, *given = _arrays(x, h0, c0, *weights)
     except ValueError as error:  # a tensor on a device that has no arrays

@@ -8,9 +8,30 @@ from torch.nn.utils.rnn import PackedSequence
 from cuseq import _migrations
 from cuseq.torch._rnn.calls import run
 from cuseq.torch._rnn.cells import GRU_CELL, LSTM_CELL
+from cuseq.torch._rnn.quantized import QuantizedLayers, freeze
 
 
-class GRU(nn.GRU):
+class _MayBeQuantized(nn.RNNBase):
+    """What `quantize` adds to a module. A converted one has only these defaults."""
+
+    _is_quantized = False
+    _quantized_layers: QuantizedLayers | None = None
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ", quantised" * self._is_quantized
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        state.pop("_quantized_layers", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if self._is_quantized:
+            freeze(self)
+
+
+class GRU(_MayBeQuantized, nn.GRU):
     """A subclass of `torch.nn.GRU` that runs on cuseq's kernels, with the same arguments, parameters and results.
 
     It also accepts jagged nested tensors, and `resets`. Float32 matrix products on a GPU use TF32 only if
@@ -58,10 +79,10 @@ class GRU(nn.GRU):
         return _for_torchscript(self, GRU, nn.GRU)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(_migrations.recurrent_module(state, GRU_CELL.name))  # type: ignore[no-untyped-call]
+        super().__setstate__(_migrations.recurrent_module(state, GRU_CELL.name))
 
 
-class LSTM(nn.LSTM):
+class LSTM(_MayBeQuantized, nn.LSTM):
     """A subclass of `torch.nn.LSTM` that runs on cuseq's kernels, with the same arguments, parameters and results.
 
     It accepts the same kinds of input as `GRU`, and uses TF32 and PyTorch's own operations in the same cases. With
@@ -102,7 +123,7 @@ class LSTM(nn.LSTM):
         return _for_torchscript(self, LSTM, nn.LSTM)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(_migrations.recurrent_module(state, LSTM_CELL.name))  # type: ignore[no-untyped-call]
+        super().__setstate__(_migrations.recurrent_module(state, LSTM_CELL.name))
 
 
 def _for_torchscript(module: nn.Module, ours: type, original: type[nn.Module]) -> nn.Module:

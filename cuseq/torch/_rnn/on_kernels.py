@@ -15,6 +15,7 @@ from cuseq.torch._operations import needs_gradients
 from cuseq.torch._rnn.cells import Cell, Results
 from cuseq.torch._rnn.episodes import Episodes
 from cuseq.torch._rnn.layer import run_layer
+from cuseq.torch._rnn.quantized import quantized_layers
 
 
 class _Dense:
@@ -77,7 +78,9 @@ def on_kernels(
     rows = form.flatten(x)
     if rows is x and module.batch_first and x.is_cpu and needs_gradients(x, *initial, *weights):
         rows = x.clone()  # the original saves a time-major copy, so its input may be changed too
-    if module.num_layers == 1:
+    if module._is_quantized and is_plain and (quantized := quantized_layers(module, cell, weights)):
+        rows, *lasts = quantized.run(rows, offsets, initial)
+    elif module.num_layers == 1:
         rows, *lasts = run_layer(cell, rows, offsets, initial, weights, module.bias, is_plain, is_shown)
     else:
         rows, lasts = _layers(module, cell, weights, rows, form, offsets, initial, is_plain, is_shown)
