@@ -27,8 +27,12 @@ class Shape(NamedTuple):
         torch.manual_seed(0)
         return getattr(torch.nn, self.cell)(self.inputs, self.hidden, self.layers, bidirectional=self.directions == 2)
 
-    def layers_in_words(self) -> str:
-        return f"{self.layers} × " * (self.layers > 1) + "Bi" * (self.directions == 2) + self.cell
+    def labels(self) -> dict[str, str | int]:
+        return {
+            "layers": f"{self.layers} × " * (self.layers > 1) + "Bi" * (self.directions == 2) + self.cell,
+            "H": self.hidden,
+            "batch": f"{self.sequences} × {self.steps} × {self.inputs}",
+        }
 
     def shrunk(self) -> "Shape":
         return self._replace(sequences=min(self.sequences, 2), steps=min(self.steps, 3), inputs=8, hidden=32)
@@ -48,7 +52,7 @@ SHAPES = {
     "denoising": Shape("GRU", 1, 400, 256, 256, layers=2),
     "denoising, a frame": Shape("GRU", 33, 1, 16, 16),
 }
-_QUICK_SHAPES = {name: SHAPES[name].shrunk() for name in ("diarisation", "denoising, a frame")}
+QUICK_SHAPES = {name: SHAPES[name].shrunk() for name in ("diarisation", "denoising, a frame")}
 _JOB, _FRAME = "Dense shapes", "One frame in NumPy"
 _INFERENCE, _TRAINING = inference_job(_JOB), training_job(_JOB)
 _FRAME_SIZE = 4  # so small that the time is all the call's own
@@ -62,7 +66,7 @@ GOALS = [
 
 
 def run(bench: Bench) -> None:
-    for name, shape in (_QUICK_SHAPES if bench.quick else SHAPES).items():
+    for name, shape in (QUICK_SHAPES if bench.quick else SHAPES).items():
         compare(bench, name, shape)
     if not bench.on_gpu:
         for cell in ("GRU", "LSTM"):
@@ -70,12 +74,7 @@ def run(bench: Bench) -> None:
 
 
 def compare(bench: Bench, name: str, shape: Shape) -> None:
-    labels = {
-        "shape": name,
-        "layers": shape.layers_in_words(),
-        "H": shape.hidden,
-        "batch": f"{shape.sequences} × {shape.steps} × {shape.inputs}",
-    }
+    labels = {"shape": name} | shape.labels()
     module = shape.module().to(bench.device)
     x = bench.tensor(bench.random(shape.steps, shape.sequences, shape.inputs))
     compare_both_passes(bench, _JOB, labels, module, (x,), ours=_forward, theirs=_forward, baseline=library(bench))

@@ -143,12 +143,14 @@ class Bench:
         tolerance: float = 0,
         distance: Callable[[Any, Any], float] | None = None,
         turns: Turns = SHORT_TURNS,
+        shows_errors: bool = False,
     ) -> None:
         """Check every contender, then time those that are right, and record one case of `job`.
 
         An answer is right when its `distance` (by default, `largest_error`) from `expected` (by default, our
         own answer) is within the tolerance. Whoever is wrong or raises is reported, and the run goes on; so
         give a function that makes the `Contender` wherever making it may fail or run out of memory.
+        Every distance is saved. With `shows_errors`, the report prints it beside the time.
         """
         expected = on_host(expected)
 
@@ -175,7 +177,8 @@ class Bench:
             except Exception as failure:
                 results[name] = {"failure": one_line(failure)}
         self._time_in_turns({name: ready[name] for name in ready if "seconds" not in results[name]}, results, turns)
-        self.cases.append({"job": job, "labels": dict(labels), "results": results})
+        case = {"job": job, "labels": dict(labels), "results": results}
+        self.cases.append(case | {"shows_errors": True} if shows_errors else case)
         self.after_each_case()
         outcomes = (f"{name} {r.get('failure') or duration(r['seconds'])}" for name, r in results.items())
         print(job, *labels.values(), "|", " | ".join(outcomes), file=sys.stderr, flush=True)

@@ -15,14 +15,13 @@ import torch
 
 import cuseq.torch
 from benchmarks.harness import Bench, Contender, Goal, on_host
+from benchmarks.on_onnxruntime import on_onnxruntime
 from benchmarks.padding import Layout
 
 DTYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
 TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 1e-5, "tf32": 1e-2}
 _CUDNN = "cuDNN packed", "cuDNN padded"
-_ON_CPU = "PyTorch packed", "PyTorch padded", "onnxruntime"
-# Each of ONNX's gates by its place among PyTorch's, and the attributes that make a node PyTorch's cell.
-_ONNX = {"GRU": ((1, 0, 2), {"linear_before_reset": 1}), "LSTM": ((0, 3, 1, 2), {})}
+ON_CPU = "PyTorch packed", "PyTorch padded", "onnxruntime"
 
 
 def goals(cell: str, cpu_batch: float, cpu_sequence: float) -> list[Goal]:
@@ -33,7 +32,7 @@ def goals(cell: str, cpu_batch: float, cpu_sequence: float) -> list[Goal]:
         Goal(f"{cell}, H = 256", cell, _CUDNN, 6, where={"H": (256,)}, worst=1),
         Goal(f"{cell}, H = 512, 1,024", cell, _CUDNN, 2.5, where={"H": (512, 1024)}, worst=1),
         Goal(*one_sequence, _CUDNN, 1, worst=1),
-        Goal(f"{cell}, H = 64 to 256", cell, _ON_CPU, cpu_batch, device="cpu", worst=1),
+        Goal(f"{cell}, H = 64 to 256", cell, ON_CPU, cpu_batch, device="cpu", worst=1),
         Goal(*one_sequence, ("onnxruntime",), cpu_sequence, device="cpu"),
         Goal(f"cuseq.torch.{cell}, one frame", f"{cell}, one frame", (f"nn.{cell}",), 1, device="cpu"),
     ]
@@ -90,12 +89,10 @@ def compare(
         model = getattr(cuseq, cell)([[weights[at : at + 4] for at in range(0, len(weights), 4)]])
         return Contender(lambda: model(x, lengths=lengths), lambda result: result[0])
 
-    modes = {"packed": Contender(lambda: module(packed), lambda result: layout.unpack(result[0]))}
-    if directions == 1:  # going backwards, the padding would leak into the states
-        modes["padded"] = Contender(lambda: module(padded), lambda result: layout.unpad(result[0]))
+    modes = on_pytorch(module, layout, packed, padded)
     baselines: dict[str, Any] = {f"{library(bench)} {mode}": contender for mode, contender in modes.items()}
     if not bench.on_gpu:
-        baselines["onnxruntime"] = lambda: _onnxruntime(module, layout, padded)
+        baselines["onnxruntime"] = lambda: on_onnxruntime(module, layout, padded)
     if bench.on_gpu and directions == 1:
         baselines["padded, CUDA graph"] = lambda: _graphed(modes["padded"])
     if bench.on_gpu and dtype == "float32":
@@ -111,6 +108,14 @@ def compare(
     )
 
 
+def on_pytorch(module: Any, layout: Layout, packed: Any, padded: torch.Tensor) -> dict[str, Contender]:
+    """The module on each form of the batch that it gets right."""
+    modes = {"packed": Contender(lambda: module(packed), lambda result: layout.unpack(result[0]))}
+    if not module.bidirectional:  # going backwards, the padding would leak into the states
+        modes["padded"] = Contender(lambda: module(padded), lambda result: layout.unpad(result[0]))
+    return modes
+
+
 @torch.no_grad()
 def _compare_one_frame(bench: Bench, cell: str, hidden: int) -> None:
     """A streaming model's step, with its state carried. A module cannot prepare its weights ahead."""
@@ -123,41 +128,6 @@ def _compare_one_frame(bench: Bench, cell: str, hidden: int) -> None:
         ours=Contender(lambda: ours(frame, state), lambda result: result[0]),
         baselines={f"nn.{cell}": Contender(lambda: theirs(frame, state), lambda result: result[0])},
         tolerance=TOLERANCES["float32"],
-    )
-
-
-def _onnxruntime(module: torch.nn.RNNBase, layout: Layout, padded: torch.Tensor) -> Contender:
-    """One bare node with its lengths: an exported model has more around it."""
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
-
-    order, attributes = _ONNX[module.mode]
-
-    def stacked(part: int) -> np.ndarray:
-        directions = (np.split(on_host(direction[part]), len(order)) for direction in module.all_weights)
-        return np.stack([np.concatenate([gates[place] for place in order]) for gates in directions])
-
-    weights = {"W": stacked(0), "R": stacked(1), "B": np.hstack([stacked(2), stacked(3)])}
-    direction = "bidirectional" if module.bidirectional else "forward"
-    options = {"hidden_size": module.hidden_size, "direction": direction, **attributes}
-    graph = helper.make_graph(
-        [helper.make_node(module.mode, ["x", *weights, "lengths"], ["states", "last"], **options)],
-        "layer",
-        [
-            helper.make_tensor_value_info(*given, None)
-            for given in (("x", TensorProto.FLOAT), ("lengths", TensorProto.INT32))
-        ],
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("states", "last")],
-        [numpy_helper.from_array(array, name) for name, array in weights.items()],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
-    feed = {"x": padded.numpy(), "lengths": layout.lengths.int().numpy()}
-    return Contender(
-        lambda: session.run(None, feed),
-        lambda result: layout.unpad(torch.from_numpy(result[0]).transpose(1, 2).flatten(2)),
     )
 
 

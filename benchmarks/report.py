@@ -102,7 +102,7 @@ def _job(job: str, cases: list[Record], on_gpu: bool) -> str:
     labels = list(dict.fromkeys(label for case in cases for label in case["labels"]))
     names = list(dict.fromkeys(name for case in cases for name, r in case["results"].items() if "absent" not in r))
     rows = (
-        [str(case["labels"].get(label, "")) for label in labels] + [_cell(case["results"], name) for name in names]
+        [str(case["labels"].get(label, "")) for label in labels] + [_cell(case, name) for name in names]
         for case in cases
     )
     failures = dict.fromkeys(
@@ -120,13 +120,16 @@ def _job(job: str, cases: list[Record], on_gpu: bool) -> str:
     return "\n\n".join(filter(None, [f"### {job}", caption, _table(labels + names, rows), "\n".join(failures)]))
 
 
-def _cell(results: Record, name: str) -> str:
+def _cell(case: Record, name: str) -> str:
+    results = case["results"]
     result = results.get(name, {})
     if "seconds" not in result:
         return "failed" if result and "absent" not in result else ""
     parts = [duration(result["seconds"])]
     if name != OURS and "seconds" in results[OURS]:
         parts.append(f"**{times(result['seconds'] / results[OURS]['seconds'])}**")
+    if case.get("shows_errors"):
+        parts.append(f"off by {result['error']:.0e}")
     if result["peak_bytes"] is not None:
         parts.append(f"{result['peak_bytes'] / 1e6:,.{0 if result['peak_bytes'] >= 1e7 else 1}f} MB")
     return ", ".join(parts)
