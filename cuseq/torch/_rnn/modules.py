@@ -18,6 +18,12 @@ class _MayBeQuantized(nn.RNNBase):
     _quantized_layers: QuantizedLayers | None = None
 
     def extra_repr(self) -> str:
+        """Return what the module prints between its brackets, which says whether it is quantised.
+
+        Examples:
+            >>> cuseq.torch.quantize(torch.nn.GRU(4, 8)).extra_repr()
+            '4, 8, quantised'
+        """
         return super().extra_repr() + ", quantised" * self._is_quantized
 
     def __getstate__(self) -> dict[str, Any]:

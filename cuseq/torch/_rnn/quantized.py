@@ -22,7 +22,7 @@ _DATA: Any = vars(Tensor.__base__)["data"]
 class FrozenParameter(nn.Parameter):
     """A parameter whose version counts every change. An ordinary one's misses those that go through `data`."""
 
-    data = property(Tensor.detach, _DATA.__set__)  # type: ignore[assignment]
+    data = property(Tensor.detach, _DATA.__set__)
 
 
 def freeze(module: nn.Module) -> None:
