@@ -4,8 +4,6 @@ import copy
 import pickle
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -39,7 +37,7 @@ def test_a_label_beside_a_list_is_a_plain_array(device):
     assert listed(batch[1:1]) == {"ids": [], "label": []}
 
 
-def test_the_groups_of_polars_and_pandas():
+def test_the_groups_of_polars_and_pandas(pd, pl):
     log = {"user": ["bo", "al", "bo"], "page": [1, 2, 3]}
     for groups in (
         pl.DataFrame(log).group_by("user").agg("page").sort("user"),
@@ -151,9 +149,15 @@ def test_copies_keep_them(device, columns):
         pickle.loads(pickle.dumps(host)),
         host.to_device(device.name, out=Batch({})),
         batch.select(*batch),
-        Batch.from_arrow(pl.DataFrame(batch)),
     ):
         assert (listed(same), same.per_sequence) == (columns, batch.per_sequence)
+
+
+@pytest.mark.parametrize("columns", [DOCUMENTS, REVIEWS])
+def test_polars_keeps_them(device, columns, pl):
+    batch = batch_of(columns, device)
+    same = Batch.from_arrow(pl.DataFrame(batch))
+    assert (listed(same), same.per_sequence) == (columns, batch.per_sequence)
 
 
 def test_vectors_come_back_through_parquet(tmp_path):

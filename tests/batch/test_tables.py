@@ -53,16 +53,6 @@ SHAPES = {
 }
 
 
-@pytest.fixture
-def pd():
-    return pytest.importorskip("pandas")
-
-
-@pytest.fixture
-def pl():
-    return pytest.importorskip("polars")
-
-
 def assert_same(found, expected):
     assert_array_equal(found, expected, strict=True)
 

@@ -5,13 +5,14 @@ import datetime
 import pickle
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from cuseq import Batch, Ragged
+
+pd = pytest.importorskip("pandas")
+pl = pytest.importorskip("polars")
 
 pytestmark = pytest.mark.filterwarnings("error")
 
