@@ -248,7 +248,7 @@ def test_bad_input_is_named(device, call, error, message):
 def test_a_row_of_padding_that_integers_cannot_hold_is_refused(device):
     x = device.put(Ragged.from_lengths(np.ones((3, 2), np.int32), [1, 2]))
     assert device.get(paddle.sequence_pad(x, [7.0, 8.0])[0])[0, 1].tolist() == [7, 8]
-    with pytest.raises(ValueError, match="pad_value is .* which int32 cannot hold"):
+    with pytest.raises(ValueError, match=r"pad_value is .* which int32 cannot hold"):
         paddle.sequence_pad(x, [0.5, 1])
 
 
