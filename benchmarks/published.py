@@ -25,7 +25,7 @@ GOALS = [
 _TOLERANCE = 1e-4
 _CODES_THAT_MAY_DIFFER = 0.005  # rounding may tip a frame that lies halfway between two codes
 # Mel powers of a clip of LibriSpeech (CC BY 4.0), which are timed too where they are at hand.
-_MEL_FRAMES = SHARED / "data/librispeech/mel.npy"
+MEL_FRAMES = SHARED / "data/librispeech/mel.npy"
 _SENTENCES = [
     "The ferry left Oslo an hour late because of fog.",
     "Nobody on board seemed to mind.",
@@ -50,9 +50,14 @@ def compare_resemblyzer(bench: Bench) -> None:
     model, seconds = VoiceEncoder("cpu", verbose=False), 2 if bench.quick else 10
     wave, labels = _voice(bench, seconds, 16_000), {"model": "Resemblyzer", "weights": "trained"}
     _compare(bench, labels, f"embed {seconds} s of synthetic sound", model, lambda model: model.embed_utterance(wave))
-    if _MEL_FRAMES.exists():
-        windows = bench.tensor(np.load(_MEL_FRAMES)).unfold(0, 160, 77).mT.contiguous()  # as embed_utterance cuts them
+    if MEL_FRAMES.exists():
+        windows = mel_windows(bench)
         _compare(bench, labels, f"embed {len(windows)} windows of real mel frames", model, lambda model: model(windows))
+
+
+def mel_windows(bench: Bench) -> torch.Tensor:
+    """As Resemblyzer's `embed_utterance` cuts them."""
+    return bench.tensor(np.load(MEL_FRAMES)).unfold(0, 160, 77).mT.contiguous()
 
 
 def compare_encodec(bench: Bench) -> None:

@@ -24,7 +24,7 @@ GOALS = [
     Goal("The whole tagger", "Tagger", ("PyTorch with pytorch-crf",), 3, device="cpu", worst=3),
 ]
 # Universal Dependencies' Chinese GSDSimp (CC BY-SA 4.0), which is timed too where it is at hand.
-_TREEBANK = SHARED / "data/ud_chinese_gsdsimp/zh_gsdsimp-ud-dev.conllu.gz"
+TREEBANK = SHARED / "data/ud_chinese_gsdsimp/zh_gsdsimp-ud-dev.conllu.gz"
 
 
 def run(bench: Bench) -> None:
@@ -35,11 +35,15 @@ def run(bench: Bench) -> None:
         workload: ["".join(itertools.islice(characters, length)) for length in lengths]
         for workload, lengths in bench.workloads().items()
     }
-    if _TREEBANK.exists() and not bench.quick:
-        lines = gzip.decompress(_TREEBANK.read_bytes()).decode().split("\n")
-        corpora["UD Chinese"] = [line.removeprefix("# text = ") for line in lines if line.startswith("# text = ")]
+    if TREEBANK.exists() and not bench.quick:
+        corpora["UD Chinese"] = treebank_sentences()
     for workload, texts in corpora.items():
         _compare(bench, model, tagger, workload, texts)
+
+
+def treebank_sentences() -> list[str]:
+    lines = gzip.decompress(TREEBANK.read_bytes()).decode().split("\n")
+    return [line.removeprefix("# text = ") for line in lines if line.startswith("# text = ")]
 
 
 @torch.no_grad()
