@@ -12,7 +12,7 @@ _MASKED = "CRF sums with masks of -10,000"
 GOALS = [
     Goal("Log-partition, 9 to 128 tags", "Log-partition", ("hmmlearn",), 12, device="cpu", worst=1),
     Goal("Log-partition, one series", "Log-partition, one series", ("hmmlearn",), 1, device="cpu"),
-    Goal(_MASKED, _MASKED, ("masks of -inf",), 0.5, device="cpu"),
+    Goal(_MASKED, _MASKED, ("masks of -inf",), 0.6, device="cpu"),
 ]
 CPU_ONLY = True
 _ENTITY_TYPES = 28  # with O, 57 tags

@@ -74,9 +74,12 @@ template <class T> class Transitions {
   Matrix<T> factors_from() const { return {factors.data(), tags, tags, pitch, 1}; }  // [to][from]
   const T* exits() const { return &factors[end * pitch]; }
 
+  // What a row's message leaves out of each tag's score.
+  const T* entries(bool first) const { return first ? &arrivals[(end + 1) * pitch] : peaks.data(); }
+
   // Adds a row's emissions to its message, which is in `row.mantissas`. A first row's message is all ones.
   INLINED void reach(Reached<T>& row, const T* emissions, bool first, bool lags) const {
-    const T* entry = first ? &arrivals[(end + 1) * pitch] : peaks.data();
+    const T* entry = entries(first);
     T *const mantissas = row.mantissas, *const offsets = row.offsets, *const masses = row.masses;
     // A branch, so that the exps of a row without lag need not wait for the row before.
     if (lags) {
@@ -140,26 +143,26 @@ template <class T> class Transitions {
     });
   }
 
-  struct Arrival {
-    T top, sum;  // the paths sum to exp(top) * sum
-  };
+  // The best of the paths into `to`, from the `logs` of the row before.
+  INLINED T top_into(const T* logs, Index to) const { return largest_sum(logs, &arrivals[to * pitch], pitch); }
 
-  // Sums the paths into `to` from the `logs` of the row before. `take` gets each vector of their terms.
-  template <class Take> INLINED Arrival arrive(const T* logs, Index to, Take take) const {
+  // The sum of those paths, over exp(top). `take` gets each vector of their terms.
+  template <class Take> INLINED T sum_into(const T* logs, Index to, T top, Take take) const {
+    if (top == -INFINITE<T>) return 1;
     const T* into = &arrivals[to * pitch];
-    const T top = largest_sum(logs, into, pitch);
-    if (top == -INFINITE<T>) return {top, 1};
     Vector<T> sum = {};
     for (Index at = 0; at < pitch; at += LANES<T>) {
-      const Vector<T> terms = exponential(load(logs + at) + load(into + at) - top);
+      // Behind a finite mask, most vectors hold only terms that underflow.
+      const Vector<T> lowered = load(logs + at) + load(into + at) - top;
+      const Vector<T> terms = bits_of(lowered > T(-Format<T>::BIAS * LN2)) ? exponential(lowered) : Vector<T>{};
       take(at, terms);
       sum += terms;
     }
-    return {top, across(sum, plus)};
+    return across(sum, plus);
   }
 
-  INLINED Arrival arrive(const T* logs, Index to) const {
-    return arrive(logs, to, [](Index, Vector<T>) {});
+  INLINED T sum_into(const T* logs, Index to, T top) const {
+    return sum_into(logs, to, top, [](Index, Vector<T>) {});
   }
 
   // The sum of the paths into the end, as a product.

@@ -57,9 +57,9 @@ template <class T> struct Apportioner {
   // Fills `terms` for the paths into `to`, and returns their sum.
   T find_terms(Index to) const {
     const auto keep = [&](Index at, Vector<T> found) { store(&terms[at], found); };
-    const auto arrival = transitions.arrive(logs.data(), to, keep);
-    if (arrival.top == -INFINITE<T>) std::fill_n(terms.data(), pitch, T(0));
-    return arrival.sum;
+    const T top = transitions.top_into(logs.data(), to);
+    if (top == -INFINITE<T>) std::fill_n(terms.data(), pitch, T(0));
+    return transitions.sum_into(logs.data(), to, top, keep);
   }
 
   // Calls `take(to, share)` for each lagging tag at which something arrived. `share * terms` came from each tag.

@@ -9,9 +9,11 @@ template <class T> class ForwardSums {
   const T* const emissions;
   const Index* const gold;  // a tag for each row, or null
   T* const messages;        // [rows][tags + 1], or null; the last column is 1 where some tag lags
+  const bool as_logarithms;
   const Index tags, pitch;
   const Buffer<T> scratch;
-  T *const logs, *const tops;
+  const Buffer<Index> laggards;
+  T *const logs, *const tops, *const scaled;  // the paths into a tag that lags sum to exp(top) * scaled
 
   struct Track {
     Reached<T> row;
@@ -35,16 +37,29 @@ template <class T> class ForwardSums {
   void sum_in_logarithms(Track& track) const {
     T* sums = track.sums;
     transitions.take_logarithms(track.row, logs);
+    // Each pass takes all the tags, so that none waits for the result just before it.
+    const auto lagging = [&](auto part) INLINED { return load(sums + part.at) < track.row.trusted; };
+    Index count = 0;
     each_part<T>(tags, [&](auto part) INLINED {
-      const auto lagging = load(sums + part.at) < track.row.trusted;
-      if (!lanes_where(lagging, part)) return;
-      each_lane(lagging, part, [&](Index to) INLINED {
-        const auto arrival = transitions.arrive(logs, to);
-        tops[to] = arrival.top;
-        sums[to] = arrival.sum;
+      each_lane(lagging(part), part, [&](Index to) INLINED {
+        tops[to] = transitions.top_into(logs, to);
+        laggards[count++] = to;
       });
-      const Vector<T> found = load(sums + part.at);
-      store(sums + part.at, lagging ? smaller(part.of(tops) + logarithm(found), Vector<T>{}) : found);
+    });
+    for (Index i = 0; i < count; ++i) scaled[laggards[i]] = transitions.sum_into(logs, laggards[i], tops[laggards[i]]);
+    each_part<T>(tags, [&](auto part) INLINED {
+      const auto lags = lagging(part);
+      if (!lanes_where(lags, part)) return;
+      const Vector<T> found = smaller(load(tops + part.at) + logarithm(load(scaled + part.at)), Vector<T>{});
+      store(sums + part.at, lags ? found : load(sums + part.at));
+    });
+  }
+
+  // In place of a message, the logarithm of each tag's whole sum, which the backward pass cannot read.
+  void keep_logarithms(const T* message, bool first, T* kept) const {
+    each_part<T>(tags, [&](auto part) INLINED {
+      const Vector<T> sum = load(message + part.at);
+      part.put(kept, (sum > 0 ? logarithm(sum) : sum) + load(transitions.entries(first) + part.at));
     });
   }
 
@@ -52,7 +67,8 @@ template <class T> class ForwardSums {
   INLINED void enter(Track& track, Index row, bool first, bool lags) const {
     if (messages) {
       T* message = messages + row * (tags + 1);
-      each_part<T>(tags, [&](auto part) INLINED { part.put(message, load(track.sums + part.at)); });
+      if (as_logarithms) keep_logarithms(track.sums, first, message);
+      else each_part<T>(tags, [&](auto part) INLINED { part.put(message, load(track.sums + part.at)); });
       message[tags] = lags;
     }
     std::swap(track.sums, track.row.mantissas);
@@ -82,8 +98,8 @@ template <class T> class ForwardSums {
       log_sum = std::log(log_sum);
     } else {
       transitions.take_logarithms(track.row, logs);
-      const auto arrival = transitions.arrive(logs, transitions.end);
-      log_sum = arrival.top + std::log(double(arrival.sum));
+      const T top = transitions.top_into(logs, transitions.end);
+      log_sum = top + std::log(double(transitions.sum_into(logs, transitions.end, top)));
     }
     if (log_sum + transitions.end_peak == -INFINITE<double>) return {-INFINITE<T>, -INFINITE<T>};
     const double own_end = gold && transitions.chain.end ? transitions.chain.end[gold[rows.stop - 1]] : 0;
@@ -94,18 +110,22 @@ template <class T> class ForwardSums {
 
  public:
   ForwardSums(const Transitions<T>& transitions, const Panels<T>& onward, const T* emissions, const Index* gold,
-              T* messages)
+              T* messages, bool as_logarithms)
       : transitions(transitions),
         onward(onward),
         emissions(emissions),
         gold(gold),
         messages(messages),
+        as_logarithms(as_logarithms),
         tags(transitions.tags),
         pitch(transitions.pitch),
-        scratch((2 + CRF_SLOTS * (1 + Reached<T>::ARRAYS)) * pitch),
+        scratch((3 + CRF_SLOTS * (1 + Reached<T>::ARRAYS)) * pitch),
+        laggards(tags),
         logs(scratch.data()),
-        tops(logs + pitch) {
-    T* memory = tops + pitch;
+        tops(logs + pitch),
+        scaled(tops + pitch) {
+    std::fill_n(tops, 2 * pitch, T(1));
+    T* memory = scaled + pitch;
     for (Track& track : tracks) {
       track.sums = memory;
       track.row.use_memory(memory + pitch, pitch);
@@ -155,12 +175,13 @@ template <class T> class ForwardSums {
 // reads the verdicts, since it would mistake a log-partition that overflowed to -inf for a sequence with no path.
 template <class T>
 void crf_forward(Chain<T> chain, Sequences sequences, const T* emissions, const Index* gold, T* scores, T* messages,
-                 Index threads) {
+                 bool as_logarithms, Index threads) {
   const Transitions<T> transitions(chain);
   const Panels<T> onward(transitions.factors_from().transposed(), threads);
   const ThreadSplit split(sequences.count, sequences.rows(), chain.matrix_bytes(), threads);
   Queue queue(sequences, split.walkers, CRF_SLOTS);
   share_out(split.walkers, [&](int walker) {
-    ForwardSums<T>(transitions, onward, emissions, gold, messages).walk(queue, walker, split.sharers, scores);
+    ForwardSums<T> sums(transitions, onward, emissions, gold, messages, as_logarithms);
+    sums.walk(queue, walker, split.sharers, scores);
   });
 }

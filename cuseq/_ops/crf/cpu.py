@@ -38,19 +38,8 @@ def _forward(
     scores = np.empty((2, len(lod.lengths)) if keep and tags is None else len(lod.lengths), dtype)
     messages = np.empty((len(emissions), emissions.shape[1] + 1), dtype) if keep else None
     given = readable(emissions, dtype), readable(tags, np.int64)
-    kernel(_described(chain), sequences(lod, allowed), *given, scores, messages, allowed)
-    if as_logarithms:
-        _take_logarithms(messages, lod, without_levels(chain)[0])
+    kernel(_described(chain), sequences(lod, allowed), *given, scores, messages, as_logarithms, allowed)
     return scores[0] if scores.ndim == 2 and not with_partitions else scores, messages
-
-
-@np.errstate(all="ignore")
-def _take_logarithms(messages: Array, lod: LoD, chain: Chain) -> None:
-    """In crf.h a positive message is a sum, and any other a logarithm. Both omit the best transition into the tag."""
-    sums = messages[:, :-1]
-    np.log(sums, out=sums, where=sums > 0)
-    sums += chain.transitions.max(axis=0)
-    sums[lod.offsets[:-1][lod.lengths > 0]] = 0 if chain.start is None else chain.start
 
 
 def _backward(
