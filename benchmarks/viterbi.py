@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,29 @@ def by_sequence(emissions: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
     return np.split(emissions.astype(float), lengths.cumsum()[:-1])
 
 
+def path_scores(emissions: np.ndarray, transitions: np.ndarray, lengths: np.ndarray) -> Callable[[Any], np.ndarray]:
+    """Near-ties may go either way, so a path is judged by its score."""
+    starts = lengths.cumsum() - lengths
+
+    def scores(path: Any) -> np.ndarray:
+        path = on_host(path)
+        moves = np.append(0.0, transitions[path[:-1], path[1:]])
+        moves[starts] = 0
+        return np.add.reduceat(moves + emissions[np.arange(len(path)), path], starts)
+
+    return scores
+
+
+def hmmlearn_viterbi(emissions: np.ndarray, transitions: np.ndarray, lengths: np.ndarray) -> Contender:
+    from hmmlearn import _hmmc
+
+    parts, start, moves = by_sequence(emissions, lengths), np.ones(len(transitions)), np.exp(transitions.astype(float))
+    scores = path_scores(emissions, transitions, lengths)
+    return Contender(
+        lambda: [_hmmc.viterbi(start, moves, part)[1] for part in parts], lambda paths: scores(np.concatenate(paths))
+    )
+
+
 def make_crf(bench: Bench, start: np.ndarray, end: np.ndarray, transitions: np.ndarray) -> Any:
     """pytorch-crf's module with these weights."""
     import torchcrf
@@ -65,14 +89,7 @@ def compare(bench: Bench, job: str, workload: str, lengths: np.ndarray, tags: in
     emissions, transitions = random_hmm(bench, lengths, tags)
     flat, our_transitions = bench.put(emissions), bench.put(transitions)
     layout, their_transitions = Layout(lengths, bench.device), bench.tensor(transitions)
-    padded, starts = layout.pad(bench.tensor(emissions)), lengths.cumsum() - lengths
-
-    def scores(path: Any) -> np.ndarray:
-        """Near-ties may go either way, so a path is judged by its score."""
-        path = on_host(path)
-        moves = np.append(0.0, transitions[path[:-1], path[1:]])
-        moves[starts] = 0
-        return np.add.reduceat(moves + emissions[np.arange(len(path)), path], starts)
+    padded, scores = layout.pad(bench.tensor(emissions)), path_scores(emissions, transitions, lengths)
 
     def pytorch_crf() -> Contender:
         crf = make_crf(bench, np.zeros(tags), np.zeros(tags), transitions)
@@ -84,15 +101,6 @@ def compare(bench: Bench, job: str, workload: str, lengths: np.ndarray, tags: in
         initial = padded.new_zeros(tags)
         return Contender(lambda: decode(batch, frames, moves_into, initial), lambda paths: scores(paths[layout.mask.T]))
 
-    def hmmlearn() -> Contender:
-        from hmmlearn import _hmmc
-
-        parts, start, moves = by_sequence(emissions, lengths), np.ones(tags), np.exp(transitions.astype(float))
-        return Contender(
-            lambda: [_hmmc.viterbi(start, moves, part)[1] for part in parts],
-            lambda paths: scores(np.concatenate(paths)),
-        )
-
     baselines: dict[str, Any] = {"torbi": torbi}
     if tags <= _MOST_TAGS_FOR_TENSORS[bench.device] and len(lengths) > 1:
         baselines["tensor operations"] = Contender(
@@ -101,7 +109,7 @@ def compare(bench: Bench, job: str, workload: str, lengths: np.ndarray, tags: in
         )
         baselines["pytorch-crf"] = pytorch_crf
     if not bench.on_gpu:
-        baselines["hmmlearn"] = hmmlearn
+        baselines["hmmlearn"] = lambda: hmmlearn_viterbi(emissions, transitions, lengths)
     bench.compare(
         job,
         {"workload": workload, "tags": tags},

@@ -28,6 +28,8 @@
 #include "segment_sort.h"
 #include "segment_variance.h"
 #include "viterbi.h"
+#include "viterbi_lanes.h"
+#include "viterbi_nbest.h"
 
 namespace {
 
@@ -89,6 +91,9 @@ template <class T> void add_floats(std::string dtype) {
   add_cell<GruCell, T>("gru", dtype);
   add_cell<LstmCell, T>("lstm", dtype);
   add<viterbi<T>>("viterbi_" + dtype);
+  add<viterbi_lanes<T>>("viterbi_lanes_" + dtype);
+  add<most_lane_tags<T>>("viterbi_lanes_most_tags_" + dtype);
+  add<viterbi_nbest<T>>("viterbi_nbest_" + dtype);
   add<crf_forward<T>>("crf_forward_" + dtype);
   add<crf_backward<T>>("crf_backward_" + dtype);
   add<ctc_forward<T>>("ctc_forward_" + dtype);

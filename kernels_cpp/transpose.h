@@ -11,10 +11,11 @@ template <int HALF, class V> INLINED inline V interleaved(V a, V b) {
   else return V{a[2 * HALF], b[2 * HALF], a[2 * HALF + 1], b[2 * HALF + 1]};
 }
 
-template <class T> INLINED inline void transpose_square(const T* from, Index from_pitch, T* to, Index to_pitch) {
+// `row_at(i)` is the address of the square's row `i`.
+template <class T, class RowAt> INLINED inline void transpose_square(RowAt row_at, T* to, Index to_pitch) {
   constexpr int SIDE = SQUARE<T>;
   Vector<T, 16> rows[SIDE], shuffled[SIDE];
-  for (int i = 0; i < SIDE; ++i) std::memcpy(&rows[i], from + i * from_pitch, 16);
+  for (int i = 0; i < SIDE; ++i) std::memcpy(&rows[i], row_at(i), 16);
   for (int done = 1; done < SIDE; done *= 2) {
     for (int i = 0; i < SIDE / 2; ++i) {
       shuffled[2 * i] = interleaved<0>(rows[i], rows[i + SIDE / 2]);
@@ -32,7 +33,8 @@ template <class T> void transpose(const T* from, Index from_pitch, Index rows, I
   for (Index first = 0; first < square_columns; first += RUN)
     for (Index row = 0; row < square_rows; row += SIDE)
       for (Index column = first; column < std::min(first + RUN, square_columns); column += SIDE)
-        transpose_square(from + row * from_pitch + column, from_pitch, to + column * to_pitch + row, to_pitch);
+        transpose_square([&](int i) INLINED { return from + (row + i) * from_pitch + column; },
+                         to + column * to_pitch + row, to_pitch);
   for (Index row = 0; row < rows; ++row)
     for (Index column = row < square_rows ? square_columns : 0; column < columns; ++column)
       to[column * to_pitch + row] = from[row * from_pitch + column];

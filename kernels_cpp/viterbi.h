@@ -1,195 +1,38 @@
-// Viterbi decoding. Each thread works on as many sequences at once as a tile has rows.
-//
-// The sweep keeps each row's best scores and no back-pointers: the backtrace finds the one pointer per row that it
-// needs. For a long sequence it keeps one segment of rows, and a checkpoint from which to recompute each earlier one.
+// Viterbi decoding: a sweep, and a backtrace that finds one back-pointer for each row.
 #pragma once
 
-#include "rebasing.h"
+#include "viterbi_sweep.h"
 
-template <class T> class Decoder {
-  static constexpr Index SEGMENT_BYTES = 4 << 20;
-
-  // One sequence's sweep.
-  struct Track {
-    const T* emissions;  // its own
-    Index length, done;
-    Index base;             // the first row of the segment
-    Buffer<T> best;         // [1 + segment][tags]: the row before the segment, then its own
-    Buffer<T> checkpoints;  // [segments][tags]: the row before each
-    Buffer<T> limits;       // [segments]: the limit at that row
-    Rebasing<T> rebasing;
-  };
-
-  const Chain<T> chain;
-  const Limits limits;
-  const Index tags, pitch;
-  Index segment = 16;
-  const bool defined;
-  const Buffer<T> arrivals;
-  const Panels<T, BestOfSums> transitions;
-
-  T* best_of(const Track& track, Index row) const { return &track.best[(row - track.base + 1) * tags]; }
-
-  // Adds a row's emissions to what has arrived, which is padded with -inf, and rebases it if that is due.
-  INLINED void reach(Track& track, const T* arrived, Index row) const {
-    const T* emitted = track.emissions + row * tags;
-    T* best = best_of(track, row);
-    Vector<T> top = all(-INFINITE<T>);
-    each_part<T>(tags, [&](auto part) INLINED { top = larger(load(arrived + part.at) + part.of(emitted), top); });
-    const T limit = track.rebasing.limit;
-    const bool may_be_due = bits_of(top > limit) || !bits_of(top >= -limit);
-    const T shift = may_be_due ? track.rebasing.shift_for(across(top, larger), limits) : 0;
-    each_part<T>(tags, [&](auto part) INLINED {
-      store(best + part.at, load(arrived + part.at) + (part.of(emitted) - shift));
-    });
-  }
-
-  void begin(Track& track) const {
-    track.base = 0;
-    track.done = 1;
-    track.rebasing = {0, T(limits.ordinary)};
-    reach(track, &arrivals[(tags + 1) * pitch], 0);
-  }
-
-  // Begins a segment if the track's is full, and returns how many rows it has room for.
-  Index make_room(Track& track) const {
-    if (track.done == track.base + segment) {
-      const T* latest = best_of(track, track.done - 1);
-      std::copy_n(latest, tags, &track.checkpoints[track.done / segment * tags]);
-      std::copy_n(latest, tags, track.best.data());
-      track.limits[track.done / segment] = track.rebasing.limit;
-      track.base = track.done;
-    }
-    return track.base + segment - track.done;
-  }
-
-  // Advances the tracks by up to `most` rows, and returns how many.
-  Index sweep(Track* const* tracks, int count, Index most, int threads) const {
-    Line<T> lines[TILE_ROWS];
-    for (int i = 0; i < count; ++i) {
-      Track& track = *tracks[i];
-      most = std::min(most, make_room(track));
-      lines[i] = {best_of(track, track.done - 1), nullptr, best_of(track, track.done)};
-    }
-    for (Index step = 0; step < most; ++step) {
-      may_stop(count * tags * pitch / LANES<T>);
-      transitions.multiply({lines, count}, threads);
-      for (int i = 0; i < count; ++i) {
-        reach(*tracks[i], lines[i].out, tracks[i]->done + step);
-        lines[i] = {lines[i].out, nullptr, lines[i].out + tags};
-      }
-    }
-    for (int i = 0; i < count; ++i) tracks[i]->done += most;
-    return most;
-  }
-
-  // The lowest tag from which the best score `top` enters `to`, which may be the end.
-  INLINED Index best_source(const T* before, Index to, T& top) const {
-    const T* into = &arrivals[to * pitch];
-    top = largest_sum(before, into, pitch);
-    // A word of lanes at a time, since a branch for each vector would be mispredicted.
-    for (Index first = 0; first < pitch; first += 64) {
-      uint64_t hits = 0;
-      for (Index at = first; at < std::min(first + 64, pitch); at += LANES<T>)
-        hits |= uint64_t(bits_of(load(before + at) + load(into + at) == top)) << (at - first);
-      if (hits) return std::min(first + __builtin_ctzll(hits), tags - 1);
-    }
-    return 0;
-  }
-
-  // The same for a tag, where one vector holds them all. It finds every tag's source, and so need not wait for `to`.
-  INLINED Index best_source_of_few(const T* before, Index to) const {
-    Vector<T> best = all(-INFINITE<T>);
-    Mask<Vector<T>> source = {}, number = {};
-    for (Index from = 0; from < tags; ++from, number += 1) {
-      const Vector<T> candidate = before[from] + transitions.vector_of_row(from);
-      source = candidate > best ? number : source;
-      best = larger(candidate, best);
-    }
-    return source[to];
-  }
-
-  void sweep_segment_before(Track& track, int threads) const {
-    const Index stop = track.base;
-    track.done = track.base -= segment;
-    if (track.base) {
-      std::copy_n(&track.checkpoints[track.base / segment * tags], tags, track.best.data());
-      track.rebasing.limit = track.limits[track.base / segment];
-    } else {
-      begin(track);
-    }
-    for (Track* alone = &track; track.done < stop;) sweep(&alone, 1, stop - track.done, threads);
-  }
-
-  // Writes the path of a finished sweep, and returns its score.
-  T trace_back(Track& track, int32_t* path, int threads) const {
-    T top;
-    Index tag = best_source(best_of(track, track.length - 1), tags, top);
-    const Ending<T> ending(chain, track.length, track.rebasing.total, top);
-    if (!ending.has_path) {
-      std::fill_n(path, track.length, -1);
-      return ending.score;
-    }
-    for (Index row = track.length - 1; row > 0; --row) {
-      path[row] = tag;
-      if (row < track.base) sweep_segment_before(track, threads);
-      const T* before = best_of(track, row - 1);
-      tag = tags <= std::min(LANES<T>, 12) ? best_source_of_few(before, tag) : best_source(before, tag, top);
-    }
-    path[0] = tag;
+// Writes the path of a finished sweep, and returns its score.
+template <class T>
+T trace_back(const Sweeper<T>& sweeper, typename Sweeper<T>::Track& track, int32_t* path, int threads) {
+  T top;
+  Index tag = sweeper.best_source(sweeper.best_of(track, track.length - 1), sweeper.tags, top);
+  const Ending<T> ending(sweeper.chain, track.length, track.rebasing.total, top);
+  if (!ending.has_path) {
+    std::fill_n(path, track.length, -1);
     return ending.score;
   }
-
- public:
-  Decoder(const Chain<T>& chain, Limits limits, Index threads)
-      : chain(chain),
-        limits(limits),
-        tags(chain.tags),
-        pitch(chain.pitch()),
-        defined(chain.defined()),
-        arrivals(chain.arrivals()),
-        transitions(Matrix<T>::of_rows(chain.transitions, tags, tags), threads) {
-    while (2 * segment * tags * Index(sizeof(T)) <= SEGMENT_BYTES) segment *= 2;
+  for (Index row = track.length - 1; row > 0; --row) {
+    path[row] = tag;
+    if (row < track.base) sweeper.sweep_segment_before(track, threads);
+    tag = sweeper.best_source(sweeper.best_of(track, row - 1), tag);
   }
-
-  void walk(const T* emissions, Queue& queue, Index walker, int sharers, T* scores, int32_t* paths) const {
-    Track tracks[TILE_ROWS];
-    const auto start = [&](Slot& slot) {
-      Track& track = tracks[slot.scratch_index];
-      track.emissions = emissions + slot.row * tags;
-      track.length = slot.left;
-      track.done = 0;
-      if (!slot.left || !defined || !all_defined(track.emissions, slot.left * tags)) {
-        slot.left = 0;
-        return;
-      }
-      track.best.reserve((std::min(track.length, segment) + 1) * tags);
-      if (track.length > segment) {
-        track.checkpoints.reserve(divided_up(track.length, segment) * tags);
-        track.limits.reserve(divided_up(track.length, segment));
-      }
-      begin(track);
-      --slot.left;
-    };
-    const auto finish = [&](const Slot& slot) {
-      Track& track = tracks[slot.scratch_index];
-      int32_t* path = paths + queue.sequences.offsets[slot.sequence];
-      if (!track.done) std::fill_n(path, track.length, -1);
-      scores[slot.sequence] = track.done ? trace_back(track, path, sharers) : track.length ? NOT_A_NUMBER<T> : 0;
-    };
-    for (Slots<TILE_ROWS> slots(queue, walker, false); slots.refill(start, finish);) {
-      Track* running[TILE_ROWS];
-      for (int s = 0; s < slots.size(); ++s) running[s] = &tracks[slots[s].scratch_index];
-      slots.advance(sweep(running, slots.size(), slots.common_steps(), sharers));
-    }
-  }
-};
+  path[0] = tag;
+  return ending.score;
+}
 
 template <class T>
 void viterbi(Chain<T> chain, Limits limits, Sequences sequences, const T* emissions, T* scores, int32_t* paths,
              Index threads) {
-  const Decoder<T> decoder(chain, limits, threads);
+  const Sweeper<T> sweeper(chain, limits, false, threads);
   const ThreadSplit split(sequences.count, sequences.rows(), chain.matrix_bytes(), threads);
   Queue queue(sequences, split.walkers, TILE_ROWS);
-  share_out(split.walkers, [&](int walker) { decoder.walk(emissions, queue, walker, split.sharers, scores, paths); });
+  const auto finish = [&](auto& track, Index sequence) {
+    int32_t* path = paths + sequences.offsets[sequence];
+    if (!track.done) std::fill_n(path, track.length, -1);
+    const T unswept = track.length ? NOT_A_NUMBER<T> : 0;
+    scores[sequence] = track.done ? trace_back(sweeper, track, path, split.sharers) : unswept;
+  };
+  share_out(split.walkers, [&](int walker) { sweeper.walk(emissions, queue, walker, split.sharers, finish); });
 }

@@ -42,4 +42,10 @@ def sequences(lod: LoD, threads: int) -> tuple[Integers, Integers | None, int]:
     count = len(lod.lengths)
     if count <= 2 or longest_of(lod) * _SHORT * threads < offsets[-1]:
         return offsets, None, count
-    return offsets, derived(lod, "longest first", lambda: longest_first(lod.lengths, longest_of(lod))), count
+    return sorted_sequences(lod)
+
+
+def sorted_sequences(lod: LoD) -> tuple[Integers, Integers, int]:
+    """`Sequences` that always have an order."""
+    order = derived(lod, "longest first", lambda: longest_first(lod.lengths, longest_of(lod)))
+    return lod.offsets, order, len(order)

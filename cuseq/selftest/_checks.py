@@ -103,6 +103,8 @@ ON_CPU = [
     Check("linear_scan_cpu", "linear scan", jobs.linear_scan),
     Check("pooling_cpu", "gradients of pooling", jobs.pooling_gradients),
     *_crf("viterbi_cpu", "crf_cpu", 57),
+    Check("viterbi_lanes", "Viterbi, 9 tags", partial(jobs.viterbi, 9)),
+    Check("viterbi_nbest_cpu", "three best paths", jobs.nbest),
     *_ctc("ctc_cpu"),
     *_gru("rnn_in_place", 20, reset_after=False),
     *_gru("rnn_cpu", 60),

@@ -76,6 +76,29 @@ def best_paths(c, dtype=None):
     return np.array([score for score, _ in found], dtype), np.array([t for _, path in found for t in path], np.int32)
 
 
+def ranked_paths(emissions, n, *chain):
+    """The n best scores and paths, found by sorting all that arrives at each tag. Ties go by the last tag first."""
+    levels = [level_of(part) for part in chain]
+    transitions, start, end = (part - level for part, level in zip(chain, levels, strict=True))
+
+    def best_into(moves):
+        found = [(score + move, path) for move, kept in zip(moves, lists, strict=True) for score, path in kept]
+        return sorted(found, key=lambda entry: -entry[0])[:n]
+
+    total, limit, arrived = 0.0, 4096, [[(score, ())] for score in start]
+    for row in emissions:
+        top = max(kept[0][0] + emitted for kept, emitted in zip(arrived, row, strict=True))
+        if limit < abs(top) < np.inf:
+            total, limit, row = total + float(top), 256, row - top
+        lists = [[(score + row[tag], (*path, tag)) for score, path in kept] for tag, kept in enumerate(arrived)]
+        arrived = [best_into(moves) for moves in transitions.T]
+    total += (len(emissions) - 1) * float(levels[0]) + (float(levels[1]) + float(levels[2]))
+    found = best_into(end) if len(emissions) else []
+    found = [(total + float(score), path) for score, path in found if score > -np.inf] if found else [(0, ())]
+    scores, paths = zip(*(found + [(-np.inf, (-1,) * len(emissions))] * n)[:n], strict=True)
+    return np.array(scores, transitions.dtype), np.array(paths, np.int32).T
+
+
 def path_score(emissions, transitions, start, end, path):
     between = sum(float(transitions[i, j]) for i, j in itertools.pairwise(path))
     emitted = sum(float(row[tag]) for row, tag in zip(emissions, path, strict=True))

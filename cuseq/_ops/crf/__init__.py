@@ -37,13 +37,13 @@ viterbi = Operation(
     "viterbi",
     Problem.of,
     on_gpu=gpu.sweeps(gpu.viterbi, best_path=True),
-    on_cpu=[cpu.VITERBI, on_numpy(reference_paths.viterbi)],
+    on_cpu=[cpu.VITERBI_IN_LANES, cpu.VITERBI, on_numpy(reference_paths.viterbi)],
 )
 nbest = Operation(
     "viterbi_nbest",
     Problem.of,
     on_gpu=[on_any_gpu("viterbi_nbest", gpu.nbest)],
-    on_cpu=[on_numpy(reference_paths.nbest)],
+    on_cpu=[cpu.NBEST, on_numpy(reference_paths.nbest)],
 )
 forward = Operation(
     "crf",

@@ -1,25 +1,50 @@
 """Viterbi and the CRF's sums on the compiled kernels. Emissions are widened to the scores' dtype."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from cuseq._device import Array, threads
-from cuseq._layout.lod import LoD
-from cuseq._ops.compiled import on_kernel, readable, sequences
-from cuseq._ops.crf.chain import Chain
+from cuseq._device import CPU, Array, threads
+from cuseq._layout.lod import LoD, longest_of
+from cuseq._ops.compiled import not_built, on_kernel, readable, sequences, sorted_sequences
+from cuseq._ops.crf.chain import Chain, Problem
 from cuseq._ops.crf.levels import MODEST, ORDINARY, without_levels
 
 _Kernel = Callable[..., None]
 _LIMITS = ORDINARY, MODEST
+_MOVES_A_ROW = 48  # `viterbi_lanes` tries so many transitions in the time that `viterbi_cpu` takes for a row
 
 
-def _viterbi(kernel: _Kernel, emissions: Array, lod: LoD, chain: Chain) -> tuple[Array, Array]:
+def _viterbi(kernel: _Kernel, emissions: Array, lod: LoD, chain: Chain, in_order: bool = False) -> tuple[Array, Array]:
     dtype = chain.transitions.dtype
     allowed = threads.allowed()
     scores, paths = np.empty(len(lod.lengths), dtype), np.empty(len(emissions), np.int32)
-    kernel(_described(chain), _LIMITS, sequences(lod, allowed), readable(emissions, dtype), scores, paths, allowed)
+    walk = sorted_sequences(lod) if in_order else sequences(lod, allowed)
+    kernel(_described(chain), _LIMITS, walk, readable(emissions, dtype), scores, paths, allowed)
+    return scores, paths
+
+
+def _lanes_refuse(problem: Problem) -> str | None:
+    if reason := not_built(problem):
+        return reason
+    most = getattr(CPU.kernels, f"viterbi_lanes_most_tags_{problem.score_dtype}")()
+    return f"it takes at most {most} tags" if problem.tags > most else None
+
+
+def _lanes_defer(problem: Problem, emissions: Array, lod: LoD, chain: Chain) -> str | None:
+    """A step costs the same however few lanes have a sequence, whereas `viterbi_cpu` shares them among the threads."""
+    rows_each = len(emissions) / max(threads.allowed(), 2)
+    is_sparse = rows_each * _MOVES_A_ROW < longest_of(lod) * problem.tags**2
+    return "too few sequences would share a vector" if is_sparse else None
+
+
+def _nbest(kernel: _Kernel, emissions: Array, lod: LoD, chain: Chain, n: int) -> tuple[Array, Array]:
+    dtype = chain.transitions.dtype
+    allowed = threads.allowed()
+    scores, paths = np.empty((len(lod.lengths), n), dtype), np.empty((len(emissions), n), np.int32)
+    kernel(_described(chain), _LIMITS, sequences(lod, allowed), readable(emissions, dtype), n, scores, paths, allowed)
     return scores, paths
 
 
@@ -72,5 +97,9 @@ def _described(chain: Chain) -> list[Any]:
 
 
 VITERBI = on_kernel("viterbi_cpu", _viterbi, lambda problem: f"viterbi_{problem.score_dtype}")
+VITERBI_IN_LANES = on_kernel(
+    "viterbi_lanes", functools.partial(_viterbi, in_order=True), lambda problem: f"viterbi_lanes_{problem.score_dtype}"
+)._replace(refuses=_lanes_refuse, defers=_lanes_defer)
+NBEST = on_kernel("viterbi_nbest_cpu", _nbest, lambda problem: f"viterbi_nbest_{problem.score_dtype}")
 FORWARD = on_kernel("crf_cpu", _forward, lambda problem: f"crf_forward_{problem.score_dtype}")
 BACKWARD = on_kernel("crf_cpu", _backward, lambda problem: f"crf_backward_{problem.score_dtype}")
