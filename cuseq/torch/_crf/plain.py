@@ -25,7 +25,7 @@ def log_likelihood(emissions: Tensor, kept: Tensor, tags: Tensor, chain: Tensor)
     transitions = chain[sources, tags]
     emitted = rows.gather(2, tags.unsqueeze(2)).squeeze(2)
     # Subtracting row by row keeps a small difference from drowning in two large totals.
-    gold = torch.where(positions >= 0, (emitted - shifts) + transitions, -shifts)
+    gold = torch.where(positions >= 0, (emitted - shifts) + transitions, 0)
     ending = chain[1].index_select(0, last)
     scores = gold.sum(0) + ending - _log_sum(sums + chain[1])
 
@@ -106,10 +106,10 @@ def _add_paths(sums: Tensor, rows: Tensor, positions: Tensor, chain: Tensor) -> 
     """The log-sums of the paths into each tag, less their largest; and before that shift."""
     position = positions.unsqueeze(1)
     arrived = torch.where(position == 0, chain[0], _log_sum(sums.unsqueeze(2) + chain[2:]))
-    reached = torch.where(position >= 0, arrived + rows, sums)
+    reached = arrived + rows
     shift = _peak(reached).unsqueeze(1)
     # PyTorch's scan fails if only some of its outputs have gradients, so the shift itself cannot be one.
-    return torch.where(position >= 0, arrived + (rows - shift), sums - shift), reached
+    return torch.where(position >= 0, arrived + (rows - shift), sums), reached
 
 
 def _follow_tags(before: Tensor, tags: Tensor, positions: Tensor, chain: Tensor) -> tuple[Tensor, Tensor]:
