@@ -175,9 +175,10 @@ def test_dropout_spares_the_first_layer_of_jagged_input(where, mode):
     assert torch.equal(dropped[0], whole[0]) and not torch.allclose(dropped[1], whole[1])
 
 
-@pytest.mark.parametrize(
-    "arguments", [(3, 0), (3, 4.0), (0, 4), (3, 4, 0), (3, 4, 2, True, False, 1.5), (3, 4, 1, "yes")]
-)
+CHECKED_SINCE_2_11 = [(0, 4), (3, 4, 1, "yes")] if torch.__version__ >= "2.11" else []
+
+
+@pytest.mark.parametrize("arguments", [(3, 0), (3, 4.0), (3, 4, 0), (3, 4, 2, True, False, 1.5), *CHECKED_SINCE_2_11])
 def test_bad_arguments_raise_the_same(mode, arguments):
     with pytest.raises((TypeError, ValueError)) as theirs:
         getattr(nn, mode)(*arguments)
@@ -331,7 +332,7 @@ def test_parametrisations_pruning_and_checkpointing(mode):
     for model in (ours, theirs):
         parametrizations.weight_norm(model, "weight_hh_l0")
         prune.l1_unstructured(model, "weight_ih_l0_reverse", 0.5)
-    found = checkpoint(called, ours, x, use_reentrant=False)
+    found = checkpoint(lambda: called(ours, x), use_reentrant=False)  # PyTorch 2.11's fails on a packed argument
     assert_close(with_gradients(found, ours.parameters()), with_gradients(called(theirs, x), theirs.parameters()))
 
 

@@ -92,7 +92,7 @@ def _run_checked(
     if is_any_autocast_enabled() and is_autocast(x) and x.dtype in FLOATS and x.dtype != torch.float64:
         dtype = _autocast_dtype(cell, x, packed, initial)
         x, initial, weights = x.to(dtype), _cast(initial, dtype), _cast(weights, dtype)
-    is_unbatched = not packed and x.dim() == 2
+    is_unbatched = packed is None and x.dim() == 2
     if is_unbatched:
         batch_axis = 0 if module.batch_first else 1
         x = x.unsqueeze(batch_axis)
@@ -198,7 +198,7 @@ def _packed_count(packed: PackedSequence, state_shape: torch.Size) -> int:
 
 def _autocast_dtype(cell: Cell, x: Tensor, packed: PackedSequence | None, initial: Sequence[Tensor]) -> torch.dtype:
     """The dtype of the original's results. On a CPU, autocast lowers the states only where oneDNN runs the layer."""
-    is_for_onednn = cell.is_in_onednn and not (packed or x.is_nested) and x.dtype == torch.float32
+    is_for_onednn = cell.is_in_onednn and packed is None and not x.is_nested and x.dtype == torch.float32
     if not x.is_cpu or (is_for_onednn and _HAS_ONEDNN and torch.backends.mkldnn.enabled):
         return torch.get_autocast_dtype(x.device.type)
     return initial[-1].dtype if initial and initial[-1].is_floating_point() else x.dtype

@@ -110,7 +110,8 @@ def _fused_layer(
         carried: Sequence[Tensor] = [state[number : number + 1] for state in initial]
         states = []
         for rows, flag in zip(x.flip(0) if number else x, flags[number], strict=True):
-            _, carried = fused(one, rows.unsqueeze(time_axis), None, [part.masked_fill(flag, 0) for part in carried])
+            _, after = fused(one, rows.unsqueeze(time_axis), None, [part.masked_fill(flag, 0) for part in carried])
+            carried = [part.view(1, *part.shape[-2:]) for part in after]  # PyTorch 2.11 gives an LSTM's a spare axis
             states.append(carried[0])
         sides.append(torch.cat(states[::-1] if number else states))
         lasts.append(carried)
