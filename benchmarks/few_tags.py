@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import cuseq
-from benchmarks.harness import Bench, Contender, Goal
+from benchmarks.harness import LONG_TURNS, SHORT_TURNS, Bench, Contender, Goal
 from benchmarks.viterbi import hmmlearn_viterbi, path_scores, random_hmm
 
 _BEST, _FOUR_BEST = "Viterbi, 4 to 12 tags", "The four best paths, 4 to 12 tags"
@@ -37,4 +37,5 @@ def _compare(bench: Bench, workload: str, lengths: np.ndarray, tags: int) -> Non
             ours=ours,
             baselines={baseline: lambda: hmmlearn_viterbi(emissions, transitions, lengths)},
             tolerance=1e-5,
+            turns=LONG_TURNS if job == _BEST else SHORT_TURNS,
         )

@@ -12,7 +12,7 @@
 
 #include "rebasing.h"
 
-// With more, viterbi.h is as fast, or a back-pointer would need more than four bits.
+// With more tags, viterbi.h is as fast, or else a back-pointer would need more than four bits.
 template <class T> constexpr Index most_lane_tags() { return std::min(3 * LANES<T>, 16); }
 
 template <class T> class LaneDecoder {
@@ -33,7 +33,7 @@ template <class T> class LaneDecoder {
   const bool defined;
   const Index tail_row;                      // a block of rows that starts after this one would overrun the emissions
   T tail[2 * STAGED_ROWS * MOST_TAGS] = {};  // the emissions from that row on, and then zeros
-  Buffer<Word> pointers;  // [row][word][live lanes]
+  Buffer<Word> pointers;                     // [row][word][live lanes]
 
   // The bundle. Lanes that have no sequence have no rows.
   Range rows[LANES<T>];

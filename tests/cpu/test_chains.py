@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cuseq
+from cuseq._ops import crf
 from tests.crf.reference import case, sums
 from tests.crf.test_sums import assert_gradients, assert_sums, gradients_of
 from tests.crf.test_viterbi import assert_decodes
@@ -54,6 +55,18 @@ def test_tags_that_lag_are_summed_in_logarithms(cpu, dtype, low, kind, forbidden
     assert_allclose(c.call(cpu, cuseq.crf_log_partition), expected.partitions, rtol=tolerance)
     assert_allclose(c.call(cpu, cuseq.crf_marginals).values, expected.marginals, atol=tolerance)
     assert_allclose(c.call(cpu, cuseq.crf_transition_counts), expected.counts, atol=tolerance)
+
+
+@pytest.mark.parametrize("low", [-np.inf, -1e4])
+def test_the_kernel_gives_each_tag_s_sum_as_a_logarithm(low):
+    c = masked(case(21, [30, 0, 1, 9], np.float64), low, "left to right")
+    c.start[1:] = low
+    _, messages = crf.forward(c.emissions.values, c.emissions.lod, crf.Chain(*c[1:4]), None, as_logarithms=True)
+    arrived = None
+    for row, (found, emitted) in enumerate(zip(messages[:, :-1], c.emissions.values, strict=True)):
+        arrived = c.start if row in c.emissions.offsets else arrived
+        assert_allclose(found - found[0], arrived - arrived[0], atol=1e-9)
+        arrived = np.logaddexp.reduce((arrived + emitted)[:, None] + c.transitions, axis=0)
 
 
 def test_a_state_that_lags_for_long_can_still_win():
