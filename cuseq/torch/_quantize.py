@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune
+from torch.overrides import TorchFunctionMode
 
 from cuseq.torch._convert import Model, change_classes, check_is_module
 from cuseq.torch._rnn import GRU, LSTM
@@ -46,7 +47,8 @@ def quantize(model: Model) -> Model:
     check_is_module(model)
     # Tensors that are made in inference mode do not count their changes.
     with torch.inference_mode(False), torch.no_grad():
-        copied = _copied(model)
+        with _CopyingComputedTensors():
+            copied = copy.deepcopy(model)
         copied.eval()
         change_classes(copied, "quantize")
         for module in list(copied.modules()):
@@ -61,12 +63,13 @@ def quantize(model: Model) -> Model:
     return copied
 
 
-def _copied(model: Model) -> Model:
-    """`deepcopy`, which by itself refuses the weights that hooks and parametrisations have computed."""
-    held = [value for module in model.modules() for value in vars(module).values()]
-    held += [entry for value in held if isinstance(value, list) for entry in value]
-    computed = {id(value): value.clone() for value in held if isinstance(value, Tensor) and not value.is_leaf}
-    return copy.deepcopy(model, computed)
+class _CopyingComputedTensors(TorchFunctionMode):
+    """By itself, `deepcopy` refuses a tensor with a gradient's history, such as a pruned weight or a kept state."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **kwargs or {})
 
 
 def _fold_parametrizations(module: Any) -> None:

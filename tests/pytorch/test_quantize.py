@@ -122,6 +122,36 @@ def test_it_follows_every_change_of_a_weight(original, change):
         assert error_of(fast, original, batch()) < 1e-3
 
 
+def test_it_follows_a_vector_that_is_changed_and_assigned_again(original):
+    fast = quantize(original)
+    vector = nn.utils.parameters_to_vector(fast.parameters())
+    for _ in range(2):
+        vector *= 0.9
+        for module in (fast, original):
+            nn.utils.vector_to_parameters(vector, module.parameters())
+        assert_is_quantized(fast, original)
+
+
+def test_it_follows_weights_that_another_process_may_write(original):
+    fast = quantize(original).share_memory()
+    fast(batch())
+    for module in (fast, original):
+        module.weight_hh_l0.detach().numpy()[:] *= 2  # which, like such a write, no version counts
+    assert error_of(fast, original, batch()) < 1e-3
+
+
+def test_a_model_that_keeps_states_from_training(original):
+    model = nn.Sequential(original)
+    output, model.hidden = original(batch())
+    model.seen = {"outputs": [(output, output)]}
+    model.register_buffer("mean", output.mean())
+    fast = quantize(model)
+    [(first, second)] = fast.seen["outputs"]
+    assert first is second and torch.equal(first, output) and first.data_ptr() != output.data_ptr()
+    assert not first.requires_grad and not fast.mean.requires_grad
+    assert_is_quantized(fast[0], original, batch(), fast.hidden)
+
+
 def saved_and_loaded(module):
     file = io.BytesIO()
     torch.save(module, file)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
+from torch.autograd.graph import increment_version
 
 from cuseq._api.rnn_arguments import check_row_count
 from cuseq._api.rnn_stack_arguments import checked_stack
@@ -22,7 +23,11 @@ _DATA: Any = vars(Tensor.__base__)["data"]
 class FrozenParameter(nn.Parameter):
     """A parameter whose version counts every change. An ordinary one's misses those that go through `data`."""
 
-    data = property(Tensor.detach, _DATA.__set__)
+    def _set_data(self, value: Tensor) -> None:
+        _DATA.__set__(self, value)
+        increment_version(self)  # the address may be the same, with new values in it
+
+    data = property(Tensor.detach, _set_data)
 
 
 def freeze(module: nn.Module) -> None:
@@ -72,15 +77,17 @@ class QuantizedLayers:
 def quantized_layers(module: Any, cell: Cell, weights: list[Tensor]) -> QuantizedLayers | None:
     """None on a GPU, and where a change of the weights could go unnoticed. The float32 kernels then run."""
     versions = list(map(_version, weights))
-    if None in versions:
-        module._quantized_layers = None
-    elif module._quantized_layers is None or module._quantized_layers.versions != versions:
-        module._quantized_layers = QuantizedLayers(module, cell, weights, versions)
-    return module._quantized_layers
+    layers = module._quantized_layers  # read once, since another thread may replace it
+    if layers is None or layers.versions != versions:
+        layers = None if None in versions else QuantizedLayers(module, cell, weights, versions)
+        module._quantized_layers = layers
+    return layers
 
 
 def _version(weight: Tensor) -> tuple[Any, ...] | None:
     if type(weight) is not FrozenParameter or not weight.is_cpu or weight.is_inference():
+        return None
+    if weight.is_shared():  # another process's changes are not counted
         return None
     changes = version_of(weight)
     return None if changes is None else (weight.data_ptr(), weight.stride(), changes)
