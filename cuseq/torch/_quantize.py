@@ -23,8 +23,8 @@ def quantize(model: Model) -> Model:
     parameters requires a gradient. Its recurrent modules raise `RuntimeError` if they are called in training mode, or
     would need a gradient. Their pruning, weight norm and parametrisations are folded into plain weights.
 
-    It needs no calibration data, and is as exact as `cuseq.GRU.quantize`. On a GPU, and wherever PyTorch's own
-    operations run, it computes what the original does.
+    It needs no calibration data, and is as exact as `cuseq.GRU.quantize`. On a GPU, wherever PyTorch's own
+    operations run, and once its weights are in shared memory, it computes what the original does.
 
     Args:
         model: Any model, which may itself be a GRU or an LSTM. It is not changed.

@@ -87,7 +87,7 @@ def quantized_layers(module: Any, cell: Cell, weights: list[Tensor]) -> Quantize
 def _version(weight: Tensor) -> tuple[Any, ...] | None:
     if type(weight) is not FrozenParameter or not weight.is_cpu or weight.is_inference():
         return None
-    if weight.is_shared():  # another process's changes are not counted
-        return None
+    if weight.is_shared():  # type: ignore[no-untyped-call]
+        return None  # another process's changes are not counted
     changes = version_of(weight)
     return None if changes is None else (weight.data_ptr(), weight.stride(), changes)
