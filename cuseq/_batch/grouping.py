@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from cuseq._batch.fields import Field, as_field, rows_of_each, shared_device
-from cuseq._batch.ordinals import Ordinals, is_missing, ordinals_of
 from cuseq._device import CPU, sparse
 from cuseq._device.transfer import transfer
 from cuseq._interop.arrow_codes import coded, declared_ranks
 from cuseq._interop.arrow_reader import read_arrow
 from cuseq._interop.columns import as_arrow, holds_numpy, is_pandas_text, offers_arrow
+from cuseq._interop.ordinals import Ordinals, is_missing, ordinals_of
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
 from cuseq._ops.groups import group_rows

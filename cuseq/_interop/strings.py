@@ -51,14 +51,14 @@ def in_dtype_if_harmless(entries: list[Any], dtype: np.dtype[Any]) -> Any:
 
 
 def holds_strings(array: Any) -> bool:
-    """Whether it is an array of strings, in any dtype. An object array is judged by its first entry."""
+    """Whether it is an array of strings, in any dtype. Objects are judged by the first that cannot be a null."""
     kind = array.dtype.kind
-    return kind in "SUT" or (kind == "O" and array.size > 0 and isinstance(array.flat[0], _TEXT))
+    return kind in "SUT" or (kind == "O" and isinstance(_first_present(array), _TEXT))
 
 
 def empty_for(strings: Any) -> Any:
     """The empty string, as a scalar for this array of strings."""
-    return np.array(strings.flat[0][:0], object) if strings.dtype == object else np.zeros((), strings.dtype)[()]
+    return np.array(_first_present(strings)[:0], object) if strings.dtype == object else np.zeros((), strings.dtype)[()]
 
 
 def check_width(name: str, value: Any, dtype: np.dtype[Any]) -> None:
@@ -71,6 +71,11 @@ def check_width(name: str, value: Any, dtype: np.dtype[Any]) -> None:
             f"{name} holds a string of {longest} characters, which {dtype} would cut short; "
             "convert the Ragged with astype(object) first"
         )
+
+
+def _first_present(objects: Any) -> Any:
+    """Arrow's null string is None, and that of pandas may be NaN."""
+    return next((entry for entry in objects.flat if entry is not None and not isinstance(entry, float)), None)
 
 
 def _inflates(count: int, longest: int, total: int) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cuseq._device import Array, device_of
 from cuseq._interop import strings
+from cuseq._interop.ordinals import is_missing, ordinals_of
 from cuseq._ops import segment
 from cuseq._ops.segment.dtypes import types_of
 from cuseq._ragged.along import cast, computing, reduce, reject_options, transform, upload_column
@@ -55,11 +56,9 @@ def skipping_nan(x: Ragged, operation: str, axis: Axes, dtype: Any, out: None, k
 
 
 def order(x: Ragged, operation: str, axis: int, descending: bool) -> Array:
-    """The values after "sort" or "argsort". In both directions, ties keep their order and NaN and NaT come last."""
+    """The values after "sort" or "argsort". In both directions, ties keep their order and missing values come last."""
     if strings.holds_strings(x.values):
-        distinct, ranks = np.unique(x.values.astype(object), return_inverse=True)
-        found = order(x.with_values(ranks.reshape(x.values.shape)), operation, axis, descending)
-        return found if operation == "argsort" else distinct[found].astype(x.dtype, copy=False)
+        return _order_of_strings(x, operation, axis, descending)
     if not descending:
         return transform(x, operation, axis)
     dtype = x.dtype
@@ -68,6 +67,20 @@ def order(x: Ragged, operation: str, axis: int, descending: bool) -> Array:
         keys = _order_reversed(x.values.astype(np.int64) if is_time else x.values)
         found = transform(x.with_values(keys), operation, axis)
         return found if operation == "argsort" else _order_reversed(found).astype(dtype, copy=False)
+
+
+def _order_of_strings(x: Ragged, operation: str, axis: int, descending: bool) -> Array:
+    """Sort their ranks as floats, with NaN for a missing string."""
+    objects = x.values.astype(object).reshape(-1)
+    ranks = ordinals_of("x", objects)
+    by_rank = np.empty(int(ranks.max(initial=0)) + 1, object)
+    by_rank[ranks] = objects
+    last = len(by_rank) - 1
+    keys = np.where((ranks == last) & is_missing(by_rank[last]), np.nan, ranks)
+    found = order(x.with_values(keys.reshape(x.values.shape)), operation, axis, descending)
+    if operation == "argsort":
+        return found
+    return by_rank[np.nan_to_num(found, nan=last).astype(np.int64)].astype(x.dtype, copy=False)
 
 
 def _order_reversed(values: Array) -> Array:

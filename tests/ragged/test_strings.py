@@ -60,6 +60,20 @@ def test_sorting(lists, descending):
     assert x.tolist() == [sorted(words, reverse=descending) for words in lists]
 
 
+@pytest.mark.parametrize("null", [None, np.nan])
+@pytest.mark.parametrize("copies", [1, 5000])
+def test_a_null_string_sorts_last_and_changes_no_padding(null, copies):
+    x = Ragged.from_list([[null, "b", "c", "a"], ["a"]] * copies, dtype=object)
+    assert np.sort(x).tolist()[:2] == [["a", "b", "c", null], ["a"]]
+    assert x.argsort(descending=True).tolist()[:2] == [[2, 1, 3, 0], [0]]
+    assert x.to_padded()[1].tolist() == ["a", "", "", ""]
+
+
+def test_sorting_no_strings():
+    x = Ragged.from_list(EVEN)[1:2]
+    assert (np.sort(x).tolist(), np.sort(x).dtype) == ([[]], x.dtype)
+
+
 @both
 def test_conversions(lists):
     x = Ragged.from_list(lists)
