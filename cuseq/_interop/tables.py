@@ -35,7 +35,8 @@ def columns_of(table: Any) -> dict[str, Any]:
     into their addresses.
     """
     if is_a(table, "pandas", "DataFrame"):
-        return _by_name([*_index_columns(table.index), *table.items()])
+        levels = [(name, level) for name, level in _index_columns(table.index) if not _repeats(table, name, level)]
+        return _by_name([*levels, *table.items()])
     if is_a(table, "polars", "DataFrame"):
         return table.to_dict()
     if is_a(table, "pyarrow", "Table", "RecordBatch"):
@@ -62,3 +63,8 @@ def _index_columns(index: Any) -> list[tuple[Any, Any]]:
         return [] if index.dtype.kind in "iu" or not len(index) else [("index", index)]
     names = [f"level_{level}" if name is None else name for level, name in enumerate(index.names)]
     return [(name, index.get_level_values(level)) for level, name in enumerate(names)]
+
+
+def _repeats(frame: Any, name: Any, level: Any) -> bool:
+    """Whether a level of the index is a column too, as after `set_index(name, drop=False)`."""
+    return any(own == name and level.equals(require("pandas").Index(column)) for own, column in frame.items())

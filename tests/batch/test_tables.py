@@ -205,6 +205,14 @@ def test_a_pandas_index_is_a_column_unless_it_only_numbers_the_rows(pd):
         Batch.group_by(frame.rename_axis("key"), "key")
 
 
+def test_an_index_that_repeats_its_column_is_read_once(pd):
+    frame = pd.DataFrame({"key": ["b", "a", "b"], "x": [1, 2, 3]}).set_index("key", drop=False)
+    assert list(Batch(frame)) == ["key", "x"]
+    assert Batch.group_by(frame, "key")["x"].tolist() == [[2], [1, 3]]
+    with pytest.raises(ValueError, match="two columns called 'key'"):
+        Batch(frame.assign(key=["b", "a", "c"]))
+
+
 def test_a_data_frame_of_fields_loses_no_index_and_merges_no_columns(pd):
     assert list(Batch(pd.DataFrame({"key": KEYS, "x": ORDER}).set_index("key"))) == ["key", "x"]
     with pytest.raises(ValueError, match="two columns called 'a'"):
