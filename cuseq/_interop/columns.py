@@ -24,6 +24,8 @@ def is_a(value: object, module: str, *classes: str) -> bool:
 
 
 def is_column(value: object) -> bool:
+    if type(value) is np.ndarray:  # by far the commonest, so spare it the look-ups
+        return False
     return _is_pandas(value) or is_a(value, "pyarrow", "Array", "ChunkedArray") or is_a(value, "polars", "Series")
 
 

@@ -144,7 +144,8 @@ def _from_lists(name: str, lists: Any, as_values: bool, dtype: Any = None) -> ND
     if dtype is not None:
         return array
     if times.holds_times(array):
-        return times.cast(lists, array.dtype)  # NumPy has joined their units with no check
+        has_one_unit = {getattr(entry, "dtype", None) for entry in entries} == {array.dtype}
+        return array if has_one_unit else times.cast(lists, array.dtype)  # NumPy has joined them with no check
     if not kinds:
         return untyped(array)
     is_integer = [issubclass(kind, _INTEGERS) for kind in kinds]

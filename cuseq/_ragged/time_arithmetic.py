@@ -9,6 +9,7 @@ from cuseq._interop import times
 
 _SUMS = (np.add, np.subtract)
 SCALINGS = (np.multiply, np.true_divide, np.floor_divide)
+_SURELY_FITS = 0.99 * times.LARGEST
 
 
 def call_on_times(function: Callable[..., Any], operands: Sequence[Any], outs: Sequence[Any], **options: Any) -> Any:
@@ -29,7 +30,7 @@ def call_on_times(function: Callable[..., Any], operands: Sequence[Any], outs: S
 
 def _overflows(function: Callable[..., Any], operands: Sequence[Any], result: Any) -> Any:
     """Where a result has wrapped round, or become NaT though its operands are not. Floats tell where it should be."""
-    if function in _SUMS and sum(map(_magnitude, operands)) <= times.LARGEST:
+    if _bound(function, *operands) < _SURELY_FITS:
         return False
     with np.errstate(all="ignore"):
         estimate = function(*map(_as_floats, operands))
@@ -37,8 +38,20 @@ def _overflows(function: Callable[..., Any], operands: Sequence[Any], result: An
     return np.isfinite(estimate) & (is_far | np.isnat(result))
 
 
-def _magnitude(operand: Any) -> int:
-    return times.magnitude(np.asarray(operand).astype(np.int64, copy=False))
+def _bound(function: Callable[..., Any], left: Any, right: Any) -> float:
+    """No result is larger than this, but for rounding. It is much cheaper than an estimate of each."""
+    if function in _SUMS:
+        return _largest(left) + _largest(right)
+    if function is np.multiply:
+        return _largest(left) * _largest(right)
+    smallest = float(np.abs(_as_floats(right)).min(initial=np.inf))
+    return _largest(left) / smallest if smallest else np.inf
+
+
+def _largest(operand: Any) -> float:
+    if times.holds_times(operand):
+        return times.magnitude(times.counts_of(operand))
+    return float(np.abs(_as_floats(operand)).max(initial=0))
 
 
 def _as_floats(operand: Any) -> Any:

@@ -304,3 +304,16 @@ def test_nansum_skips_nat(host):
 def test_the_rolling_mean_of_padded_dates(host):
     padded = np.array([[2, 6], [4, 9]]).view("M8[s]")[..., None]
     assert counts(cuseq.rolling(padded, 2, "mean", lengths=[2, 1])[..., 0]) == [[2, 4], [4, 0]]
+
+
+@pytest.mark.parametrize("count", [2**61, -(2**61)])
+@pytest.mark.parametrize(
+    ("scale", "fits", "overflows"),
+    [(np.multiply, 3, 4), (np.multiply, -2.0, -4.0), (np.true_divide, 0.5, -0.25), (np.floor_divide, 0.5, 0.125)],
+)
+def test_scaling_a_duration_up_to_the_edge(count, scale, fits, overflows):
+    x = Ragged(np.array([1, count, "NaT"], "m8[ns]"), [0, 3])
+    np.testing.assert_array_equal(scale(x, fits).values, scale(x.values, fits), strict=True)
+    for factor in (overflows, x.with_values(np.array([1, overflows, 0]))):
+        with pytest.raises(ValueError, match="beyond the range"):
+            scale(x, factor)
