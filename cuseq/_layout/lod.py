@@ -79,8 +79,10 @@ class LoD:
             >>> cuseq.LoD.from_lengths([2, 1], [4, 5, 3])
             LoD([0, 2, 3], [0, 4, 9, 12])
         """
-        lengths = [checked_lengths(name, level) for name, level in _named("lengths", levels)]
         lod = cls.__new__(cls)
+        if len(levels) == 1 and lod._adopt_plain_lengths(levels[0]):
+            return lod
+        lengths = [checked_lengths(name, level) for name, level in _named("lengths", levels)]
         lod._adopt([offsets_of(level) for level in lengths], lengths[-1])
         # A sum that overflows turns negative first.
         may_overflow = len(lengths) > 1 or longest_of(lod) * len(lod.lengths) >= 2**63
@@ -119,6 +121,25 @@ class LoD:
         self._lengths = frozen(levels[-1][1:] - levels[-1][:-1] if lengths is None else lengths)
         self._longest: int | None = None
         self._derived: dict[Hashable, Any] = {}
+
+    def _adopt_plain_lengths(self, given: Any) -> bool:
+        """A fast path for valid int64 lengths, since every call that is given `lengths=` runs it."""
+        if not (type(given) is np.ndarray and given.dtype is _INT64 and given.ndim == 1 and given.size):
+            return False
+        # One block for both. Two large ones would make malloc return their pages, and fault them in again next time.
+        count = len(given)
+        block = np.empty(2 * count + 1, _INT64)
+        lengths = block[count + 1 :]
+        block[0], lengths[...] = 0, given
+        # Read as unsigned, a negative length is the longest, so one pass finds both that and an overflow.
+        longest = lengths.item(lengths.view(_UINT64).argmax())
+        if not 0 <= longest * count < 2**63:
+            return False
+        np.add.accumulate(lengths, 0, None, block[1 : count + 1])
+        block.setflags(write=False)  # views that are made from now on cannot be made writable
+        self._levels, self._lengths = (block[: count + 1],), block[count + 1 :]
+        self._longest, self._derived = longest, {}
+        return True
 
     @property
     def levels(self) -> tuple[Integers, ...]:
@@ -284,25 +305,7 @@ def lod_of_valid_levels(levels: list[Integers]) -> LoD:
 
 def lod_of_lengths(lengths: Any) -> LoD:
     """A `LoD`, from one or from a single level of lengths."""
-    if isinstance(lengths, LoD):
-        return lengths
-    is_plain = type(lengths) is np.ndarray and lengths.dtype is _INT64 and lengths.ndim == 1 and lengths.size
-    return _of_plain_lengths(lengths) if is_plain else LoD.from_lengths(lengths)
-
-
-def _of_plain_lengths(given: Integers) -> LoD:
-    """A fast path for `LoD.from_lengths`, since every call that is given `lengths=` runs it."""
-    lengths = np.frombuffer(given.tobytes(), _INT64)  # a copy that nobody can make writable
-    # Read as unsigned, a negative length is the longest, so one pass finds both that and an overflow.
-    longest = lengths.item(lengths.view(_UINT64).argmax())
-    if not 0 <= longest * len(lengths) < 2**63:
-        return LoD.from_lengths(given)
-    offsets = np.zeros(len(lengths) + 1, _INT64)
-    np.add.accumulate(lengths, 0, None, offsets[1:])
-    lod = LoD.__new__(LoD)
-    lod._levels, lod._lengths = (frozen(offsets),), lengths
-    lod._longest, lod._derived = longest, {}
-    return lod
+    return lengths if isinstance(lengths, LoD) else LoD.from_lengths(lengths)
 
 
 def dense_lod(sequences: int, steps: int) -> LoD:
