@@ -14,9 +14,9 @@ PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --di
 ASAN := LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 WIDTHS := 16 32 64
-CPU_TESTS := cpu/test_along.py cpu/test_best_paths.py cpu/test_chains.py cpu/test_ctc.py cpu/test_groups.py \
-  cpu/test_linear_scan.py cpu/test_quantized.py cpu/test_rnn.py crf ctc linear_scan recurrent rows segment \
-  trust/test_changing_indices.py
+CPU_TESTS := cpu/test_along.py cpu/test_best_paths.py cpu/test_chains.py cpu/test_conversions.py cpu/test_ctc.py \
+  cpu/test_groups.py cpu/test_linear_scan.py cpu/test_quantized.py cpu/test_rnn.py cpu/test_short_runs.py \
+  crf ctc linear_scan recurrent rows segment trust/test_changing_indices.py
 # griffe2md links every type name to an anchor, though the page has none for most of them.
 API_PAGE := $(BIN)/griffe2md --format-md cuseq | sed -E 's/\[([^][]*)\]\(\#[^)]*\)/\1/g' \
   | $(BIN)/ruff format --stdin-filename docs/api.md

@@ -23,12 +23,6 @@ GOALS = [
         for job in (*MOVES, *REDUCTIONS, "softmax", "sort")
     ),
     *(
-        Goal(
-            f"Ragged {job} of 262,144 short sequences", job, ("Awkward",), 1, "cpu", {"workload": ("queries × 64",)}, 1
-        )
-        for job in ("sum", "max", "argmax")
-    ),
-    *(
         Goal(f"Ragged {job}, bandwidth against a copy", job, ("copy",), 0.8, where={"size": ("large",)}, worst=0.8)
         for job in (*MOVES, "scatter", *REDUCTIONS)
     ),

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "binding.h"
+#include "convert.h"
 #include "crf_backward.h"
 #include "crf_forward.h"
 #include "ctc_align.h"
@@ -19,6 +20,7 @@
 #include "rnn_backward.h"
 #include "rnn_forward.h"
 #include "rows.h"
+#include "segment_diff.h"
 #include "segment_flags.h"
 #include "segment_nan.h"
 #include "segment_rolling.h"
@@ -26,6 +28,7 @@
 #include "segment_shift.h"
 #include "segment_softmax.h"
 #include "segment_sort.h"
+#include "segment_times.h"
 #include "segment_variance.h"
 #include "viterbi.h"
 #include "viterbi_lanes.h"
@@ -69,7 +72,7 @@ template <class T> void add_extremes(std::string dtype) {
 }
 
 template <class T> void add_arithmetic(std::string dtype) {
-  add<segment_sum<T>>("sum_" + dtype);
+  add<segment_sum<false, T>>("sum_" + dtype);
   add<segment_product<T>>("prod_" + dtype);
   add<segment_scan<Sum<T>, T>>("cumsum_" + dtype);
   add<segment_scan<Product<T>, T>>("cumprod_" + dtype);
@@ -106,12 +109,27 @@ template <class T> void add_floats(std::string dtype) {
   add<segment_normalise<Normalised::LOGSUMEXP, T>>("logsumexp_" + dtype);
   add<segment_normalise<Normalised::SOFTMAX, T>>("softmax_" + dtype);
   add<segment_normalise<Normalised::LOG_SOFTMAX, T>>("log_softmax_" + dtype);
+  add<segment_sum<true, T>>("mean_" + dtype);
+  add<segment_diff<T, minus<T>>>("diff_" + dtype);
   add<segment_variance<T>>("var_" + dtype);
   add<segment_rolling<Sum<T>, true, T>>("rolling_mean_" + dtype);
   add<segment_skip_nan<NanSum<T, false>, T>>("nansum_" + dtype);
   add<segment_skip_nan<NanSum<T, true>, T>>("nanmean_" + dtype);
   add<segment_skip_nan<NanExtreme<T, false>, T>>("nanmin_" + dtype);
   add<segment_skip_nan<NanExtreme<T, true>, T>>("nanmax_" + dtype);
+}
+
+template <class Half> void add_half(std::string dtype) {
+  add<convert<uint16_t, float, Half::widened>>(dtype + "_to_float32");
+  add<convert<float, uint16_t, Half::narrowed>>("float32_to_" + dtype);
+}
+
+template <class T> void add_integers(std::string dtype) {
+  using Unsigned = std::make_unsigned_t<T>;
+  add<segment_diff<Unsigned, minus<Unsigned>>>("diff_u" + dtype);
+  add<convert<Unsigned, double, cast_of<Unsigned, double>>>("u" + dtype + "_to_float64");
+  add<convert<T, double, cast_of<T, double>>>(dtype + "_to_float64");
+  if constexpr (sizeof(T) < sizeof(Index)) add<convert<T, Index, cast_of<T, Index>>>(dtype + "_to_int64");
 }
 
 void add_all() {
@@ -123,15 +141,27 @@ void add_all() {
   add_arithmetic<int64_t>("int64");
   add<rnn_quantize<GruCell>>("gru_quantize");
   add<rnn_quantize<LstmCell>>("lstm_quantize");
+  add_half<Float16>("float16");
+  add_half<BFloat16>("bfloat16");
+  add_integers<int8_t>("int8");
+  add_integers<int16_t>("int16");
+  add_integers<int32_t>("int32");
+  add_integers<int64_t>("int64");
+  add<convert<uint8_t, Index, truth_of<Index>>>("bool_to_int64");
+  add<convert<uint8_t, double, truth_of<double>>>("bool_to_float64");
+  add<segment_diff<uint8_t, flags_differ>>("diff_bool");
+  add<segment_diff<Index, time_between>>("diff_times");
+  add<add_times>("add_times");
   add<segment_flags<true>>("any_bool");
   add<segment_flags<false>>("all_bool");
   add<copy_rows<false>>("gather");
   add<copy_rows<true>>("scatter");
-  add<copy_sequences<false>>("pad");
-  add<copy_sequences<true>>("unpad");
+  add<copy_steps<false>>("to_time_major");
+  add<copy_steps<true>>("from_time_major");
+  add<pad_rows>("pad");
+  add<unpad_rows>("unpad");
   add<repeat_rows>("repeat");
   add<roll_rows>("roll");
-  add<first_rows>("first_rows");
   add<group_rows>("group_rows");
   add<Crew::borrow>("borrow_team");
   add<widest_vector>("widest_vector");

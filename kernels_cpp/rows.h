@@ -41,17 +41,76 @@ void copy_rows(const std::byte* rows, const Index* index, Index count, Index bou
   });
 }
 
-// Copies each sequence into its `width` rows of a padded array, or with UNPAD out of them.
-template <bool UNPAD>
-void copy_sequences(const std::byte* rows, const Index* offsets, Index count, Index width, bool left, Index row_bytes,
-                    std::byte* out, Index threads) {
-  share_sequences(offsets, count, row_bytes, threads, [=](Range own) {
+// The time-major order of a batch, without an index for each row.
+struct TimeMajor {
+  const Index* starts;  // the row with which each sequence starts, longest first
+  const Index* step_offsets;
+  Index steps, direction;
+
+  auto fields() { return std::tie(starts, step_offsets, steps, direction); }
+};
+
+// Copies rows into time-major order, or with BACK out of it.
+template <bool BACK>
+void copy_steps(const std::byte* rows, TimeMajor order, Index row_bytes, std::byte* out, Index threads) {
+  const Index count = order.step_offsets[order.steps];
+  const int parts = threads_for(count * (2 + row_bytes / 8.0), threads);
+  share_out(parts, [=](int part) {
+    with_row_size(row_bytes, [=](auto size) {
+      const Range own = share_of(count, part, parts);
+      const Index* edges = order.step_offsets;
+      Index step = std::upper_bound(edges, edges + order.steps, own.first) - edges - 1;
+      for (Index i = own.first; i < own.stop; ++step) {
+        const Index first = edges[step], stop = std::min(edges[step + 1], own.stop);
+        for (; i < stop; ++i) {
+          const Index flat = order.starts[i - first] + step * order.direction;
+          std::memcpy(out + (BACK ? flat : i) * size, rows + (BACK ? i : flat) * size, size);
+        }
+      }
+    });
+  });
+}
+
+// Sequences in a padded array.
+struct Grid {
+  const Index* offsets;
+  Index count, width;
+  bool left;
+  Index row_bytes;
+
+  auto fields() { return std::tie(offsets, count, width, left, row_bytes); }
+
+  // Calls `visit(sequence, first flat byte, first padded byte, bytes)` for each of these sequences.
+  template <class Visit> INLINED void each(Range own, Visit visit) const {
     for (Index sequence = own.first; sequence < own.stop; ++sequence) {
       const Index flat = offsets[sequence], length = offsets[sequence + 1] - flat;
       const Index padded = sequence * width + (left ? width - length : 0);
-      const Index from = UNPAD ? padded : flat, to = UNPAD ? flat : padded;
-      std::memcpy(out + to * row_bytes, rows + from * row_bytes, length * row_bytes);
+      visit(sequence, flat * row_bytes, padded * row_bytes, length * row_bytes);
     }
+  }
+};
+
+// `filler` holds some copies of the padding's value, or is null if `out` is full of that already. It is laid a stretch
+// ahead, which is still in the cache when its sequences' rows arrive.
+inline void pad_rows(const std::byte* rows, Grid grid, const std::byte* filler, Index filler_bytes, std::byte* out,
+                     Index threads) {
+  const Index pitch = grid.width * grid.row_bytes;
+  share_sequences(grid.offsets, grid.count, grid.row_bytes, threads, [=](Range own) {
+    const Index limit = own.stop * pitch;
+    Index filled = filler ? own.first * pitch : limit;
+    grid.each(own, [&](Index sequence, Index flat, Index padded, Index bytes) INLINED {
+      for (; filled < (sequence + 1) * pitch; filled += filler_bytes)
+        std::memcpy(out + filled, filler, std::min(filler_bytes, limit - filled));
+      std::memcpy(out + padded, rows + flat, bytes);
+    });
+  });
+}
+
+inline void unpad_rows(const std::byte* rows, Grid grid, std::byte* out, Index threads) {
+  share_sequences(grid.offsets, grid.count, grid.row_bytes, threads, [=](Range own) {
+    grid.each(own, [=](Index, Index flat, Index padded, Index bytes) INLINED {
+      std::memcpy(out + flat, rows + padded, bytes);
+    });
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include "buffer.h"
 #include "functions.h"
+#include "short_runs.h"
 #include "spans.h"
 
 template <class T> struct Values {
@@ -61,6 +62,13 @@ template <class T, bool LARGEST> struct Extreme {
     });
     return bits_of(undefined) ? Limits::quiet_NaN() : across(best, better);
   }
+
+  // Returns whether there was no NaN.
+  INLINED static bool of_short_runs(ShortRuns<T> runs, Vector<T>& found) {
+    Mask<Vector<T>> undefined = {};
+    found = runs.folded(NONE, better, [&](Vector<T> numbers) INLINED { undefined |= is_nan(numbers); });
+    return !bits_of(undefined);
+  }
 };
 template <class T> using Max = Extreme<T, true>;
 template <class T> using Min = Extreme<T, false>;
@@ -87,6 +95,23 @@ void each_sequence(const Values<T>& values, Index cost, Index threads, MakeVisit
 
 template <class T, class Visit> void each_run(const Values<T>& values, Index cost, Index threads, Visit visit) {
   each_sequence(values, cost, threads, [&] { return visit; });
+}
+
+// Calls `together(first sequence, runs)` for short runs, and `alone(sequence, run, length)` for the others. Short runs
+// go alone too if `together` returns false, as it does for a NaN, whose bits would depend on the order of operands.
+template <class T, class Together, class Alone>
+void each_run_or_several(const Values<T>& values, Index threads, Together together, Alone alone) {
+  constexpr int COUNT = ShortRuns<T>::COUNT;
+  share_sequences(values.offsets, values.count, sizeof(T), threads, [=](Range own) {
+    const T* const numbers = values.numbers;
+    const Index *const offsets = values.offsets, rows = offsets[values.count];
+    for (Index first = own.first; first < own.stop; first += COUNT) {
+      const ShortRuns<T> runs = {numbers, offsets + first};
+      if (first + COUNT <= own.stop && runs.are_short(rows) && together(first, runs)) continue;
+      for (Index sequence = first; sequence < std::min(first + COUNT, own.stop); ++sequence)
+        alone(sequence, numbers + offsets[sequence], offsets[sequence + 1] - offsets[sequence]);
+    }
+  });
 }
 
 // The sum of `term(part)` over a run that is not empty. Blocks keep float from drifting.
@@ -141,11 +166,32 @@ template <class Fold, class T> void reduce_rows(const Values<T>& values, T* out,
   });
 }
 
-template <class T> void segment_sum(Values<T> values, T* out, Index threads) {
-  if (values.features != 1) return reduce_rows<Sum<T>>(values, out, threads);
-  each_run(values, PLAIN, threads, [=](Index sequence, const T* run, Index length) INLINED {
+template <bool MEAN, class T> void sum_rows(const Values<T>& values, T* out, Index threads) {
+  const Index features = values.features;
+  each_sequence(values, PLAIN, threads, [&] {
+    using Wide = typename Sum<T>::Wide;
+    return [=, kept = Buffer<Wide>(joined_width(features))](Index sequence, const T* rows, Index length) {
+      fold_rows<Sum<T>>(rows, length, features, rows_joined(length, features), kept.data());
+      for (Index f = 0; f < features; ++f) out[sequence * features + f] = MEAN ? T(kept[f]) / T(length) : T(kept[f]);
+    };
+  });
+}
+
+template <bool MEAN, class T> void segment_sum(Values<T> values, T* out, Index threads) {
+  static_assert(ShortRuns<T>::MOST_ROWS <= BLOCK);
+  if (values.features != 1) return sum_rows<MEAN>(values, out, threads);
+  const auto together = [=](Index first, ShortRuns<T> runs) INLINED {
+    using Lanes = Vector<Wrapping<T>>;
+    const auto add = [](Vector<T> a, Vector<T> b) INLINED { return Vector<T>(Lanes(a) + Lanes(b)); };
+    const Vector<T> lengths = runs.lengths();
+    const Vector<T> sums = lengths > 0 ? runs.folded(T(-0.0), add, [](auto) INLINED {}) : Vector<T>{};
+    store(out + first, MEAN ? sums / lengths : sums);
+    return !bits_of(is_nan(sums));
+  };
+  each_run_or_several(values, threads, together, [=](Index sequence, const T* run, Index length) INLINED {
     const auto term = [&](auto part) INLINED { return part.of(run, T(-0.0)); };
-    out[sequence] = length > 1 ? sum_of_run<T>(length, term) : length ? *run : 0;
+    const T sum = length > 1 ? sum_of_run<T>(length, term) : length ? *run : 0;
+    out[sequence] = MEAN ? sum / T(length) : sum;
   });
 }
 
@@ -160,7 +206,13 @@ template <class T> void segment_product(Values<T> values, T* out, Index threads)
 
 template <class Fold, class T> void segment_extreme(Values<T> values, T* out, Index threads) {
   if (values.features != 1) return reduce_rows<Fold>(values, out, threads);
-  each_run(values, PLAIN, threads, [=](Index sequence, const T* run, Index length) INLINED {
+  const auto together = [=](Index first, ShortRuns<T> runs) INLINED {
+    Vector<T> found;
+    const bool is_defined = Fold::of_short_runs(runs, found);
+    store(out + first, found);
+    return is_defined;
+  };
+  each_run_or_several(values, threads, together, [=](Index sequence, const T* run, Index length) INLINED {
     out[sequence] = length == 1 ? *run : Fold::of_run(run, length);
   });
 }
@@ -206,7 +258,13 @@ INLINED inline void position_in_rows(const T* __restrict rows, Index length, Ind
 template <class Fold, class T> void segment_position(Values<T> values, Index* out, Index threads) {
   const Index features = values.features;
   if (features == 1) {
-    return each_run(values, PLAIN, threads, [=](Index sequence, const T* run, Index length) INLINED {
+    const auto together = [=](Index first, ShortRuns<T> runs) INLINED {
+      Vector<T> found;
+      if (!Fold::of_short_runs(runs, found)) return false;
+      runs.find(found, out + first);
+      return true;
+    };
+    return each_run_or_several(values, threads, together, [=](Index sequence, const T* run, Index length) INLINED {
       out[sequence] = length > 1 ? position_in_run<Fold>(run, length) : length - 1;
     });
   }

@@ -19,14 +19,3 @@ inline void roll_rows(const std::byte* rows, const Index* offsets, Index count, 
     }
   });
 }
-
-// The first rows of each sequence: as many as `kept_offsets` has room for.
-inline void first_rows(const std::byte* rows, const Index* offsets, const Index* kept_offsets, Index count,
-                       Index row_bytes, std::byte* out, Index threads) {
-  share_sequences(kept_offsets, count, row_bytes, threads, [=](Range own) {
-    for (Index sequence = own.first; sequence < own.stop; ++sequence) {
-      const Index to = kept_offsets[sequence], kept = kept_offsets[sequence + 1] - to;
-      if (kept) std::memcpy(out + to * row_bytes, rows + offsets[sequence] * row_bytes, kept * row_bytes);
-    }
-  });
-}

@@ -63,6 +63,22 @@ def reductions(put: Put) -> Results:
     return x.sum(axis=1), x.argmax(axis=1)
 
 
+def short_reductions(put: Put) -> Results:
+    lengths = (*_SHORT, 20) * 8
+    x = cuseq.Ragged.from_lengths(put(_random(sum(lengths))), lengths)
+    filled = x[x.lengths > 0]
+    return x.sum(axis=1), x.argmax(axis=1), filled.mean(axis=1), filled.min(axis=1)
+
+
+def half_precision(put: Put) -> Results:
+    return (np.diff(_batch(put, _LONG, 4).astype(np.float16), axis=1),)
+
+
+def durations(put: Put) -> Results:
+    x = (1000 * _batch(put, _LONG, 4)).astype(np.int64).astype("m8[s]")
+    return x.mean(axis=1).astype(np.int64), x.cumsum(axis=1).astype(np.int64)
+
+
 def broadcast_and_mask(put: Put) -> Results:
     x = cuseq.Ragged.from_lengths(put(_random(sum(_LONG))), _LONG)
     return x - x.sum(axis=1, keepdims=True), x[x > 0]

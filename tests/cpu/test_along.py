@@ -105,6 +105,50 @@ def test_rows_of_any_size_are_copied_on_threads(on_threads, dtype):
         expected[kept] = values
         assert x.to_padded(np.zeros((), dtype), width=12, side=side).tobytes() == expected.tobytes()
         assert Ragged.from_padded(expected, MANY, side=side).values.tobytes() == values.tobytes()
+        expected[~kept] = values[0]
+        assert on_threads(3, x.to_padded, values[0, ...], width=12, side=side).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("lengths", [MANY, np.array([3, 150_000, 0, 7])])
+def test_time_major_order_on_threads(on_threads, lengths, reverse):
+    x = Ragged.from_lengths(np.arange(lengths.sum()), lengths)
+    steps = np.repeat(x.offsets[1:] - 1, lengths) - x.values if reverse else x.values - x.offsets[:-1].repeat(lengths)
+    expected = np.lexsort([-lengths.repeat(lengths), steps])
+    assert_array_equal(on_threads(3, cuseq.to_time_major, x, reverse=reverse), expected)
+    assert_array_equal(on_threads(3, cuseq.from_time_major, expected, x.lod, reverse=reverse).values, x.values)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "i8", "f2", "f4", "f8", "c8", "c16", "M8[ms]", "m8[D]"])
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_differences_of_any_type_on_threads(on_threads, dtype, shape):
+    generator = np.random.default_rng(0)
+    values = (generator.integers(-1, 2, (MANY.sum(), *shape)) * 30_100).astype(dtype)
+    if values.dtype.kind in "Mm":
+        values[::7] = "NaT"
+    elif values.dtype.kind == "c":
+        values.imag = generator.random(values.shape)
+    x = Ragged.from_lengths(values, MANY)
+    expected = np.diff(values, axis=0)[np.diff(x.segment_ids()) == 0]
+    with forced("segment_cpu"):
+        assert_array_equal(on_threads(3, np.diff, x, axis=1).values, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["M8[ns]", "m8[ns]"])
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_means_of_times_across_their_whole_range(on_threads, dtype, shape):
+    lengths = MANY[:300]
+    counts = np.random.default_rng(0).integers(1 - 2**63, 2**63, (lengths.sum(), *shape))
+    x = Ragged.from_lengths(counts.view(dtype), lengths)
+    exact = Ragged.from_lengths(counts, lengths)
+
+    def mean(rows):
+        total = rows.astype(object).sum(axis=0, keepdims=True)
+        return (total // len(rows) if dtype[0] == "M" else abs(total) // len(rows) * np.sign(total))[0]
+
+    assert_array_equal(x.mean(axis=1).view("i8")[lengths > 0], [mean(rows) for rows in exact if len(rows)])
+    windows = [mean(rows[max(stop - 3, 0) : stop]) for rows in exact for stop in range(1, len(rows) + 1)]
+    assert_array_equal(cuseq.rolling(x, 3, "mean").values.view("i8"), windows)
 
 
 def test_one_row_for_each_sequence_is_repeated_on_threads(on_threads):

@@ -8,7 +8,7 @@ import numpy as np
 from cuseq._device import CPU, Array, threads
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
-from cuseq._ops.compiled import not_built, readable
+from cuseq._ops.compiled import converted, not_built, readable
 from cuseq._ops.linear_scan.problem import Problem, is_per_row
 from cuseq._ops.segment.cpu import as_values
 from cuseq._ops.table import Implementation
@@ -24,7 +24,7 @@ def _prepare(problem: Problem) -> Callable[..., Array]:
         values = as_values(x, lod, working)
         out = np.empty(x.shape, working)
         kernel((values, decays, decay_width, readable(initial, working), reverse, out), threads.allowed())
-        return out.astype(x.dtype, copy=False)
+        return converted(out, x.dtype)
 
     return run
 

@@ -9,7 +9,7 @@ from cuseq._device import CPU, Array, threads
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
-from cuseq._ops.compiled import not_built, readable
+from cuseq._ops.compiled import converted, not_built, readable
 from cuseq._ops.segment.cpu import as_values
 from cuseq._ops.table import Implementation
 
@@ -25,7 +25,7 @@ def extremes(values: Array, lod: LoD, operation: str) -> tuple[Array, Integers]:
     if found.size:
         kernel = _kernel(f"{operation}_and_position", working)
         kernel(as_values(values, lod, working), found, positions, threads.allowed())
-    return found.astype(values.dtype, copy=False), positions
+    return converted(found, values.dtype), positions
 
 
 def gradient(d_result: Array, lod: LoD, operation: str, kept: Array) -> Array:
@@ -40,8 +40,7 @@ def gradient(d_result: Array, lod: LoD, operation: str, kept: Array) -> Array:
         given = as_values(kept, lod, working), readable(d_result, working)
     if out.size:
         _kernel(f"{operation}_gradient", working)(*given, out, threads.allowed())
-    with np.errstate(over="ignore"):
-        return out.astype(d_result.dtype, copy=False)
+    return converted(out, d_result.dtype)
 
 
 def _kernel(name: str, working: np.dtype[Any]) -> Any:

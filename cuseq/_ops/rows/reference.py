@@ -59,8 +59,12 @@ def pad(array: Array, lod: LoD, width: int, fill: Array, left: bool = False) -> 
 
 def filled(shape: tuple[int, ...], dtype: np.dtype[Any], fill: Array) -> Array:
     """`np.full`, but with zeroed pages where they will do: those cost nothing until they are written."""
-    is_zero = not dtype.hasobject and not any(np.asarray(fill).tobytes())
+    is_zero = not dtype.hasobject and is_all_zero_bytes(fill)
     return np.zeros(shape, dtype) if is_zero else np.full(shape, fill, dtype)
+
+
+def is_all_zero_bytes(fill: Array) -> bool:
+    return not any(np.asarray(fill).tobytes())
 
 
 def unpad(padded: Array, lod: LoD, left: bool = False) -> Array:

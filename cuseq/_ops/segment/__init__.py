@@ -17,7 +17,7 @@ from cuseq._ops.table import Implementation, Operation, on_any_gpu, on_numpy
 def _along(
     name: str, file: str, on_gpu: Callable[..., Any], compiled: Implementation, in_numpy: Callable[..., Any]
 ) -> Operation:
-    on_cpu = [with_dates(compiled), with_dates(on_numpy(in_numpy))]
+    on_cpu = [with_dates(compiled, cpu.add_times), with_dates(on_numpy(in_numpy))]
     return Operation(name, Problem.of, on_gpu=[on_any_gpu(file, on_gpu)], on_cpu=on_cpu)
 
 
@@ -27,7 +27,9 @@ softmax = _along("softmax", "segment_softmax", gpu.softmax, cpu.ALONG, reference
 rolling = _along("rolling", "segment_rolling", gpu_rolling.rolling, cpu.ROLLING, reference.rolling)
 sort = _along("sort", "segment_sort", gpu_rows.sort, cpu.SORT, reference.sort)
 select = _along("select", "segment_sort", gpu_rows.select, cpu.SELECT, reference.select)
-repeat = copying(gpu.repeat, compiled_rows.repeat, reference.repeat, "segment")
-roll = copying(gpu_rows.roll, cpu.roll, reference.roll, "segment_roll")
-diff = copying(gpu_rows.diff, cpu.diff, reference.diff, "segment_diff")
+repeat = copying(gpu.repeat, compiled_rows.REPEAT, reference.repeat, "segment")
+roll = copying(gpu_rows.roll, cpu.ROLL, reference.roll, "segment_roll")
+diff = Operation(
+    "diff", on_gpu=[on_any_gpu("segment_diff", gpu_rows.diff)], on_cpu=[cpu.DIFF, on_numpy(reference.diff)]
+)
 compress = Operation("compress", on_gpu=[on_any_gpu("segment", gpu.compress)], on_cpu=[on_numpy(reference.compress)])

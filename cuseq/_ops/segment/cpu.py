@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import CPU, Array, threads
+from cuseq._device.dtypes import accumulator, is_float
+from cuseq._interop.times import counts_of
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD, check_rows, derived, longest_of
-from cuseq._ops.compiled import not_built, readable
+from cuseq._ops.compiled import converted, not_built, readable
+from cuseq._ops.rows.cpu import implementation as copying_rows
+from cuseq._ops.segment.dates import check_terms, sum_too_large
 from cuseq._ops.segment.dtypes import NAN_REDUCTIONS, REDUCTIONS, Problem, types_of
-from cuseq._ops.segment.reference import as_column
-from cuseq._ops.table import Implementation
+from cuseq._ops.table import ArrayProblem, Implementation
 
 _MANY_SEQUENCES = 4096
 _FEW_RANKS = 4
@@ -27,9 +30,8 @@ def as_values(rows: Array, lod: LoD, working: np.dtype[Any]) -> tuple[Array, Int
 
 def _kernel(problem: Problem, prefix: str = "") -> Any:
     """The kernel, or None if NumPy is to be used: mostly for complex numbers, and narrow or unsigned integers."""
-    name = prefix + problem.operation
     working = types_of(problem.operation, problem.dtype).working
-    return getattr(CPU.kernels, f"{'sum' if name == 'mean' else name}_{working}", None)
+    return getattr(CPU.kernels, f"{prefix}{problem.operation}_{working}", None)
 
 
 def _refuses(problem: Problem, prefix: str = "") -> str | None:
@@ -41,19 +43,13 @@ def _prepare(problem: Problem, prefix: str = "") -> Callable[..., Array]:
     result, working = types_of(problem.operation, problem.dtype)
     written = result if problem.operation.startswith("arg") else working
     reduces = prefix + problem.operation in (*REDUCTIONS, *NAN_REDUCTIONS, "var")
-    divides = reduces and problem.operation == "mean"
 
     def run(values: Array, lod: LoD, operation: str, *more: int) -> Array:
         check_rows("values", len(values), lod)  # the caller may have reshaped them in place since
         out = np.empty((len(lod.lengths) if reduces else len(values), *values.shape[1:]), written)
         if out.size:
             kernel(as_values(values, lod, working), *more, out, threads.allowed())
-        if not divides and written == result:
-            return out
-        with np.errstate(all="ignore"):
-            if divides:
-                out /= as_column(lod.lengths.astype(working), out)
-            return out.astype(result, copy=False)
+        return out if written == result else converted(out, result)
 
     return run
 
@@ -66,7 +62,7 @@ def _prepare_select(problem: Problem) -> Callable[..., Array]:
         check_rows("values", len(values), lod)
         out = np.empty((len(ranks), 2, len(lod.lengths), *values.shape[1:]), working)
         kernel(as_values(values, lod, working), readable(ranks, np.int64), len(ranks), out, threads.allowed())
-        return out.astype(result, copy=False)
+        return converted(out, result)
 
     return run
 
@@ -89,24 +85,67 @@ def _defers_many_ranks(problem: Problem, values: Array, lod: LoD, operation: str
     return "with this many ranks, one sort is faster" if len(ranks) > _FEW_RANKS else None
 
 
-def roll(values: Array, lod: LoD, shift: int) -> Array:
+def _roll(values: Array, lod: LoD, shift: int) -> Array:
     check_rows("values", len(values), lod)
     out = np.empty(values.shape, values.dtype)
     CPU.kernels.roll(values, lod.offsets, len(lod.lengths), shift, values[:1].nbytes, out, threads.allowed())
     return out
 
 
-@np.errstate(all="ignore")
-def diff(values: Array, lod: LoD, shorter: LoD) -> Array:
-    """NumPy subtracts all adjacent rows, in any dtype, and the kernel drops the pairs that span two sequences."""
-    check_rows("values", len(values), lod)
-    every = np.diff(values, axis=0)
-    out = np.empty((shorter.offsets[-1], *values.shape[1:]), every.dtype)
-    count = len(lod.lengths)
-    CPU.kernels.first_rows(every, lod.offsets, shorter.offsets, count, out[:1].nbytes, out, threads.allowed())
-    return out
+def add_times(times: Array, lod: LoD, operation: str, window: int = 0) -> Array:
+    """A sum or a mean of dates or durations: of each sequence, of all rows so far, or of each `window`."""
+    check_rows("values", len(times), lod)
+    check_terms(min(longest_of(lod), window or len(times)))
+    window = max(len(times), 1) if operation == "cumsum" else window
+    dtype = times.dtype.newbyteorder("=")
+    out = np.empty((len(times) if window else len(lod.lengths), *times.shape[1:]), np.int64)
+    sums = window, operation.endswith("mean"), operation.startswith("nan"), dtype.kind == "m"
+    if not CPU.kernels.add_times(as_values(counts_of(times), lod, out.dtype), sums, out, threads.allowed()):
+        raise sum_too_large(dtype)
+    return out.view(dtype)
 
 
+def _subtraction(dtype: np.dtype[Any]) -> tuple[Any, np.dtype[Any]]:
+    """The kernel that takes differences of this type, or None; and the type that it sees their bits as."""
+    if dtype.kind in "Mm":
+        return CPU.kernels.diff_times, np.dtype(np.int64)
+    if dtype.kind == "b":
+        return CPU.kernels.diff_bool, np.dtype(np.uint8)
+    seen = dtype
+    if dtype.kind == "i":
+        seen = np.dtype(f"u{dtype.itemsize}")
+    elif dtype.kind == "c":
+        seen = np.finfo(dtype).dtype
+    elif is_float(dtype):
+        seen = accumulator(dtype)
+    return getattr(CPU.kernels, f"diff_{seen}", None), seen
+
+
+def _refuses_diff(problem: ArrayProblem) -> str | None:
+    if reason := not_built(problem):
+        return reason
+    return None if problem.dtype.isnative and _subtraction(problem.dtype)[0] else f"no kernel takes {problem.dtype}"
+
+
+def _prepare_diff(problem: ArrayProblem) -> Callable[..., Array]:
+    kernel, seen = _subtraction(problem.dtype)
+    working = seen if is_float(problem.dtype) else problem.dtype
+
+    def run(values: Array, lod: LoD, shorter: LoD) -> Array:
+        check_rows("values", len(values), lod)
+        out = np.empty((shorter.offsets[-1], *values.shape[1:]), working)
+        if out.size:
+            given, written = (rows.reshape(len(rows), -1).view(seen) for rows in (readable(values, working), out))
+            kernel(as_values(given, lod, seen), shorter.offsets, written, threads.allowed())
+        if working.kind == "M":
+            return out.view(working.str.replace("M", "m", 1))
+        return converted(out, values.dtype)
+
+    return run
+
+
+ROLL = copying_rows(_roll)
+DIFF = Implementation("segment_cpu", _refuses_diff, _prepare_diff)
 ALONG = Implementation("segment_cpu", _refuses, _prepare, _defers)
 SORT = Implementation("segment_cpu", _refuses, _prepare, _defers_long_sorts)
 SELECT = Implementation("segment_cpu", _refuses, _prepare_select, _defers_many_ranks)

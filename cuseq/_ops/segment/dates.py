@@ -20,17 +20,27 @@ _NAT_HIGHEST = ("max", "argmax", "cummax", "nanmin", "sort", "argsort")
 _ON_COUNTS = {"mean": "sum", "nansum": "sum", "nanmean": "sum", "nanmin": "min", "nanmax": "max"}
 
 
-def with_dates(implementation: Implementation) -> Implementation:
-    """The same implementation, which then takes dates and durations too."""
+def with_dates(implementation: Implementation, add: Callable[..., Array] | None = None) -> Implementation:
+    """The same implementation, which then takes dates and durations too. `add` is its own way to add them."""
 
     def prepare(problem: Problem) -> Callable[..., Array]:
         run = implementation.prepare(_on_counts(problem))
         if problem.dtype.kind not in "Mm":
             return run
-        adds = problem.operation.removeprefix("nan") in ADDITIONS
-        return functools.partial(_added if adds else _compared, run)
+        if problem.operation.removeprefix("nan") in ADDITIONS:
+            return add or functools.partial(_added, run)
+        return functools.partial(_compared, run)
 
     return implementation._replace(refuses=lambda problem: implementation.refuses(_on_counts(problem)), prepare=prepare)
+
+
+def check_terms(terms: int) -> None:
+    if terms > _MOST_TERMS:
+        raise ValueError(f"at most {_MOST_TERMS} dates or durations can be added together, not {terms}")
+
+
+def sum_too_large(dtype: np.dtype[Any]) -> ValueError:
+    return out_of_range("a sum of these durations", dtype)
 
 
 def _on_counts(problem: Problem) -> Problem:
@@ -81,7 +91,7 @@ def _added(run: Callable[..., Array], times: Array, lod: LoD, operation: str, *m
         high, low = _wide_sums(sums, counts, terms)
         found = (high << _HALF) + low
         if np.any(((found >> _HALF != high) | (found == NAT)) & ~is_nat):
-            raise out_of_range("a sum of these durations", dtype)
+            raise sum_too_large(dtype)
     if is_nat.any():
         found[is_nat] = NAT
     return found.view(dtype)
@@ -89,8 +99,7 @@ def _added(run: Callable[..., Array], times: Array, lod: LoD, operation: str, *m
 
 def _wide_sums(sums: Callable[[Array], Array], counts: Array, terms: int) -> tuple[Array, Array]:
     """Sums of up to `terms` counts each, as `high * 2**32 + low`, where `low` is from 0 to `2**32 - 1`."""
-    if terms > _MOST_TERMS:
-        raise ValueError(f"at most {_MOST_TERMS} dates or durations can be added together, not {terms}")
+    check_terms(terms)
     low = sums(counts & _LOW_HALF)
     return sums(counts >> _HALF) + (low >> _HALF), low & _LOW_HALF
 
