@@ -9,7 +9,6 @@ from cuseq._device import Array, Device
 from cuseq._layout.lod import LoD
 
 MOST_TAGS = 65536
-REBASE_ROWS = 2048  # only cuseq.torch's fallback still rebases by the count of rows
 
 
 class Chain(NamedTuple):
