@@ -128,7 +128,7 @@ class LoD:
             return False
         # One block for both. Two large ones would make malloc return their pages, and fault them in again next time.
         count = len(given)
-        block = np.empty(2 * count + 1, _INT64)
+        block = np.empty(2 * count + 1, np.int64)
         lengths = block[count + 1 :]
         block[0], lengths[...] = 0, given
         # Read as unsigned, a negative length is the longest, so one pass finds both that and an overflow.
