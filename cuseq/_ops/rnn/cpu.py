@@ -9,7 +9,7 @@ import numpy as np
 from cuseq._device import CPU, Array, threads
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
-from cuseq._ops.compiled import not_built, readable, sequences
+from cuseq._ops.compiled import converted, not_built, readable, sequences
 from cuseq._ops.rnn.layer import Carried, Cell, Kept, Layer, Needs, Problem, Weights, empty_pair
 from cuseq._ops.table import Implementation
 
@@ -37,7 +37,7 @@ class _Kernels:
     def forward(self, x: Array, lod: LoD, layer: Layer, initial: Carried, saves: bool) -> tuple[Kept, Carried]:
         wide = self._wide
         if x.dtype != wide:
-            kept, last = self.forward(x.astype(wide), lod, layer, initial, False)
+            kept, last = self.forward(converted(x, wide), lod, layer, initial, False)
             return _narrowed_pair(kept, x.dtype), _narrowed_pair(last, x.dtype)
         allowed = threads.allowed()
         hidden = layer.hidden
@@ -151,7 +151,7 @@ def _narrowed_pair(pair: Carried, dtype: np.dtype[Any]) -> Carried:
 
 @np.errstate(over="ignore")
 def _narrowed(array: Array, dtype: np.dtype[Any]) -> Array:
-    return None if array is None else array.astype(dtype, copy=False)
+    return None if array is None else converted(array, dtype)
 
 
 def _prepare(packs: bool, problem: Problem) -> Callable[..., Any]:
