@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cuseq
 from cuseq.torch._crf import fallback
 from tests.crf.reference import best_paths, case, sums
-from tests.crf.test_large_scores import LENGTHS, everything_masked, masked_rows, with_emissions
+from tests.crf.test_large_scores import KINDS, LENGTHS, LOWEST, everything_masked, with_emissions
 from tests.pytorch.test_crf_export import Decoder, in_onnxruntime
 
 
@@ -17,8 +17,8 @@ def arguments(c):
     return [torch.tensor(array) for array in arrays]
 
 
-@pytest.mark.parametrize("kind", [masked_rows, everything_masked])
-@pytest.mark.parametrize("level", [-1e9, -1e30])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("level", [-1e4, -1e9, -1e30, LOWEST])
 def test_the_fallback_takes_out_what_paths_share(kind, level):
     plain, raised = kind(case(3, LENGTHS), np.float32(level))
     emissions, offsets, *chain = arguments(raised)

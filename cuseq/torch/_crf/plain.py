@@ -16,11 +16,11 @@ def log_likelihood(emissions: Tensor, kept: Tensor, tags: Tensor, chain: Tensor)
     is_known = (tags >= 0) & (tags < chain.shape[1])
     is_defined = _is_defined(emissions, kept, chain) & ~(kept & ~is_known).any(0)
     rows, positions = _rows_and_positions(emissions, kept)
-    rows, chain = rows - _baselines(rows.detach()), _without_levels(chain)
+    chain = _without_levels(chain)
     tags = _with_spare_step(torch.where(is_known, tags, 0))
 
-    sums, all_sums = sweep(_add_paths, torch.zeros_like(rows[0]), rows, positions, chain)
-    shifts = _finite_or_zero(all_sums.detach().amax(2))
+    sums, arrived = sweep(_add_paths, torch.zeros_like(rows[0]), rows, positions, chain)
+    shifts = _peak(arrived + rows)
     last, sources = sweep(_follow_tags, torch.zeros_like(tags[0]), tags, positions, chain.detach())
     transitions = chain[sources, tags]
     emitted = rows.gather(2, tags.unsqueeze(2)).squeeze(2)
@@ -37,11 +37,12 @@ def log_likelihood(emissions: Tensor, kept: Tensor, tags: Tensor, chain: Tensor)
 
 def marginals(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
     """The probability of each tag at each kept row; 0 elsewhere, and where there is no allowed path."""
-    rows = torch.where(kept.unsqueeze(2), emissions, 0)
-    rows, chain = rows - _baselines(rows.detach()), _without_levels(chain)
+    rows, chain = torch.where(kept.unsqueeze(2), emissions, 0), _without_levels(chain)
     reversed_chain = torch.cat([chain[1:2], chain[:1], chain[2:].t()])
-    from_the_end = _reached(rows.flip(0), kept.flip(0), reversed_chain).flip(0)
-    through = _reached(rows, kept, chain) + (from_the_end - _finite_or_zero(rows))  # both hold the row's own scores
+    arrived = _arrived(rows, kept, chain)
+    # A tag that no path enters is forbidden, lest it lead on the way back.
+    rows = (rows - _peak(arrived + rows).unsqueeze(2)).masked_fill(arrived == -torch.inf, -torch.inf)
+    through = arrived + rows + _arrived(rows.flip(0), kept.flip(0), reversed_chain).flip(0)
     has_no_path = through.detach().amax(2, keepdim=True) == -torch.inf
     found = through.masked_fill(has_no_path, 0).softmax(2).masked_fill(has_no_path, 0)
     found = torch.where(_is_defined(emissions, kept, chain).unsqueeze(1), found, torch.nan)
@@ -62,8 +63,8 @@ def viterbi(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
     return torch.where(kept & has_path, backwards.flip(0)[:-1], -1)
 
 
-def _reached(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
-    """The log-sums of the paths that end in each tag of each row, less a shift for each row."""
+def _arrived(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
+    """The log-sums of the paths into each tag of each row, without its emissions, less a shift for each row."""
     rows, positions = _rows_and_positions(emissions, kept)
     return sweep(_add_paths, torch.zeros_like(rows[0]), rows, positions, chain)[1][:-1]
 
@@ -86,30 +87,25 @@ def _is_defined(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
     return ~is_undefined.any(0) & (chain < torch.inf).all()
 
 
-def _baselines(rows: Tensor) -> Tensor:
-    """Each row's finite score nearest to 0, if all have one sign. A huge shared score would swamp the sums."""
-    lowest = torch.where(rows == -torch.inf, torch.inf, rows).amin(2, keepdim=True)
-    return _finite_or_zero(torch.minimum(lowest.clamp(min=0), rows.amax(2, keepdim=True)))
-
-
 def _without_levels(chain: Tensor) -> Tensor:
-    """The start, the end and the transitions, each less a large score that its entries share, as in the kernels."""
+    """The start, the end and the transitions, each less its level: see levels.py."""
+    return torch.cat([part - _level(part.detach()) for part in (chain[:1], chain[1:2], chain[2:])])
 
-    def lowered(part: Tensor) -> Tensor:
-        level = _baselines(part.detach().reshape(1, 1, -1))[0]
-        return part - level.masked_fill(level.abs() <= MODEST, 0)
 
-    return torch.cat([lowered(chain[:1]), lowered(chain[1:2]), lowered(chain[2:])])
+def _level(part: Tensor) -> Tensor:
+    scores = part.reshape(1, -1)
+    lowest = scores.masked_fill(scores == -torch.inf, torch.inf).amin(1, keepdim=True)
+    nearest = _finite_or_zero(torch.minimum(lowest.clamp(min=0), scores.amax(1, keepdim=True)))
+    return nearest.masked_fill(nearest.abs() <= MODEST, 0)
 
 
 def _add_paths(sums: Tensor, rows: Tensor, positions: Tensor, chain: Tensor) -> tuple[Tensor, Tensor]:
-    """The log-sums of the paths into each tag, less their largest; and before that shift."""
+    """The log-sums of the paths into each tag, less their largest; and as they arrived, without the row's emissions."""
     position = positions.unsqueeze(1)
     arrived = torch.where(position == 0, chain[0], _log_sum(sums.unsqueeze(2) + chain[2:]))
-    reached = arrived + rows
-    shift = _peak(reached).unsqueeze(1)
+    shift = _peak(arrived + rows).unsqueeze(1)
     # PyTorch's scan fails if only some of its outputs have gradients, so the shift itself cannot be one.
-    return torch.where(position >= 0, arrived + (rows - shift), sums), reached
+    return torch.where(position >= 0, arrived + (rows - shift), sums), arrived
 
 
 def _follow_tags(before: Tensor, tags: Tensor, positions: Tensor, chain: Tensor) -> tuple[Tensor, Tensor]:
@@ -148,8 +144,8 @@ def _log_sum(terms: Tensor) -> Tensor:
 
 
 def _peak(scores: Tensor) -> Tensor:
-    """The largest along dimension 1, as a finite constant."""
-    return _finite_or_zero(scores.detach().amax(1))
+    """The largest among the tags, as a finite constant."""
+    return _finite_or_zero(scores.detach().amax(-1))
 
 
 def _finite_or_zero(scores: Tensor) -> Tensor:
