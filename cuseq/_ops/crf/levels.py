@@ -39,7 +39,7 @@ def without_levels(chain: Chain) -> tuple[Chain, Levels]:
 
 
 def _level(scores: Array) -> float:
-    """The finite score nearest to 0, if they all have one sign. Subtracting that never costs precision."""
+    """The finite score nearest to 0, if all are beyond `MODEST` on one side. Subtracting that costs no precision."""
     if scores is None or abs(scores.item(0)) <= MODEST:
         return 0.0
     lowest = scores.min(where=scores > -np.inf, initial=np.inf)
