@@ -115,7 +115,7 @@ def _probabilities(
         return device.empty(0, dtype)
     # A probability is the difference of two log-sums that grow with the span, so float32 is too coarse.
     chain = Chain(*(_minus_row_maxima(device, part.reshape(1, -1)).reshape(part.shape) for part in chain))
-    scores = _window_scores(device, _minus_row_maxima(device, emissions), chain, windows)
+    scores = _window_scores(device, emissions, chain, windows)
 
     def log_sums(kept: Array) -> Array:
         return crf.forward.run(device, kept, windows.lod, Chain(chain.transitions), None, keep=False)[0]
@@ -152,17 +152,21 @@ def _minus_row_maxima(device: Device, scores: Array) -> Array:
 def _window_scores(device: Device, emissions: Array, chain: Chain, windows: _Windows) -> Array:
     """The windows' emissions, plus the forward scores in each first row and the backward scores in each last row."""
     lod, offsets = windows.sequences, windows.lod.offsets
+    arrived = _sums_into(device, emissions, lod, chain)
+    # A tag that no path enters is forbidden, lest its score be its row's maximum.
+    emissions = _minus_row_maxima(device, device.xp.where(arrived > -np.inf, emissions, -np.inf))
     scores = rows.gather.run(device, emissions, windows.rows)
-    scores[device.upload(offsets[:-1])] += _sums_into(device, emissions, lod, chain, windows.first_rows)
+    scores[device.upload(offsets[:-1])] += rows.gather.run(device, arrived, windows.first_rows)
     # The backward scores are the forward scores of the reversed batch.
     reversed_batch = emissions[::-1], LoD.from_lengths(lod.lengths[::-1])
     reversed_chain = Chain(device.contiguous(chain.transitions.T), chain.end, chain.start)
+    from_the_end = _sums_into(device, *reversed_batch, reversed_chain)
     reversed_rows = len(emissions) - 1 - windows.last_rows
-    scores[device.upload(offsets[1:] - 1)] += _sums_into(device, *reversed_batch, reversed_chain, reversed_rows)
+    scores[device.upload(offsets[1:] - 1)] += rows.gather.run(device, from_the_end, reversed_rows)
     return scores
 
 
-def _sums_into(device: Device, emissions: Array, lod: LoD, chain: Chain, chosen_rows: Integers) -> Array:
-    """The forward scores of these rows: the log-sum of the paths into each tag, up to a constant for each row."""
+def _sums_into(device: Device, emissions: Array, lod: LoD, chain: Chain) -> Array:
+    """The forward scores: the log-sum of the paths into each tag, up to a constant for each row."""
     _, messages = crf.forward.run(device, emissions, lod, chain, None, as_logarithms=True)
-    return rows.gather.run(device, messages, chosen_rows)[:, :-1]
+    return messages[:, :-1]

@@ -185,6 +185,18 @@ def test_a_masked_row_loses_no_entity(device, level):
     assert_allclose(*device.get([found["probability"].values, spans(0)["probability"].values]), rtol=1e-6)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_every_path_shares_changes_no_probability_of_a_span(device, kind):
+    def probabilities(c):
+        emissions, transitions, start, end = device.put(c[:4])
+        spans = cuseq.crf_spans(emissions, transitions, ["O", "B-PER", "I-PER"], start=start, end=end)
+        return device.get(spans["probability"].values)
+
+    expected, found = map(probabilities, kind(case(3, LENGTHS), np.float32(-1e30)))
+    assert len(expected)
+    assert_allclose(found, expected, rtol=1e-6)
+
+
 def test_paddle_s_functions_with_a_masked_row(device):
     plain, raised = masked_rows(case(3, LENGTHS), np.float32(-1e9))
     x, tags, weight = device.put((raised.emissions, plain.tags, np.vstack([plain.start, plain.end, plain.transitions])))

@@ -1,14 +1,14 @@
-"""Large scores that paths share, in `cuseq.torch.CRF`, its fallback and its graphs, and in the spans."""
+"""Large scores that paths share, in `cuseq.torch.CRF`, its fallback and its graphs."""
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-import cuseq
+import cuseq.torch
 from cuseq.torch._crf import fallback
 from tests.crf.reference import best_paths, case, sums
-from tests.crf.test_large_scores import KINDS, LENGTHS, LOWEST, everything_masked, with_emissions
+from tests.crf.test_large_scores import KINDS, LENGTHS, LOWEST, with_emissions
 from tests.pytorch.test_crf_export import Decoder, in_onnxruntime
 
 
@@ -41,13 +41,3 @@ def test_the_module_and_its_onnx_graph_decode_past_a_masked_row(tmp_path):
     expected = model(emissions.index_fill(1, torch.tensor(7), 0))
     masked = emissions.index_fill(1, torch.tensor(7), -1e9)
     assert model(masked) == in_onnxruntime(model, (emissions[:, :3],), False, tmp_path)(masked)[0].tolist() == expected
-
-
-def test_the_probabilities_of_spans_when_the_chain_is_masked():
-    def probabilities(c):
-        spans = cuseq.crf_spans(c.emissions, c.transitions, ["O", "B-PER", "I-PER"], start=c.start, end=c.end)
-        return spans["probability"].values
-
-    expected, found = map(probabilities, everything_masked(case(3, LENGTHS), np.float32(-1e30)))
-    assert len(expected)
-    assert_allclose(found, expected, rtol=1e-6)
