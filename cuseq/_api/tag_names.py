@@ -69,7 +69,9 @@ def _misspelled(names: list[str], as_prefix: dict[str, Part], as_suffix: dict[st
     unread = [name for name in names if name not in closest and name not in _OUTSIDE]
     # Among labels with no letters, blame one that cannot be a label.
     name = unread[0] if closest else next(filter(_NO_PLAIN_LABEL.search, unread), unread[0])
+    lettered = f" ({next(iter(closest))!r} has one)" if closest else ""
     return ValueError(
         f'tag_names[{names.index(name)}] is {name!r}, but must be spelled like "{example}" or "B", or like "PER" if '
-        'no name has a letter and one is "O"; use "O" for every tag that is outside spans, including padding'
+        f'no name has a letter{lettered} and one is "O"; '
+        'use "O" for every tag that is outside spans, including padding'
     )

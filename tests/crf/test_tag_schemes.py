@@ -101,6 +101,7 @@ def test_the_default_is_the_first_scheme_that_reaches_every_tag():
     [
         (["O", "B-PER", "PAD"], None, ValueError, r"tag_names\[2\] is 'PAD'"),
         (["B-PER", "I-PER", "LOC-B"], None, ValueError, r"tag_names\[2\] is 'LOC-B'"),
+        (["O", "P", "L"], None, ValueError, r"no name has a letter \('L' has one\)"),
         (["O", "PER", "<pad>"], None, ValueError, r"tag_names\[2\] is '<pad>'"),
         (["O", "PER", "O\n"], None, ValueError, r"tag_names\[2\]"),
         (["O", "PER", ""], None, ValueError, r"tag_names\[2\] is ''"),
