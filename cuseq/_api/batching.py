@@ -1,5 +1,6 @@
 """Choosing which sequences go together: on a rank, in a fixed-size row, or in a training step."""
 
+import copyreg
 import functools
 import sys
 from collections.abc import Iterator
@@ -278,9 +279,12 @@ class TokenBatchSampler:
         return (samples[start:stop].tolist() for start, stop in pairwise(offsets[self._step :].tolist()))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        if not self._is_rebuilt_by_pickle():
-            return super().__reduce_ex__(protocol)
-        return self._constructor, (), {name: value for name, value in vars(self).items() if name not in _REBUILT}
+        # A subclass has its own constructor, and a sampler from a 0.1 pickle has a schedule but no lengths.
+        if type(self) is TokenBatchSampler and hasattr(self, "_constructor"):
+            return self._constructor, (), {name: value for name, value in vars(self).items() if name not in _REBUILT}
+        make, *rest = super().__reduce_ex__(2)
+        # The usual way to make the object would go by `__class__`.
+        return (object.__new__ if make is vars(copyreg)["__newobj__"] else make), *rest
 
     def __getattr__(self, name: str) -> NoReturn:
         # Accelerate asks for this as it shards a loader. It asks for `batch_size` too, but so does Lightning's predict.
@@ -295,17 +299,10 @@ class TokenBatchSampler:
     def __class__(self) -> Any:
         """Lightning shards every sampler that is no `DistributedSampler`, so a sharded one passes for that."""
         loading = sys.modules.get("torch.utils.data")
-        # Any other pickle would take the class from here.
-        if loading and self._is_rebuilt_by_pickle() and self._is_sharded():
-            return loading.DistributedSampler
-        return type(self)
+        return loading.DistributedSampler if loading and self._is_sharded() else type(self)
 
     def _is_sharded(self) -> bool:
-        return self._schedule.steps.shape[1] > 1
-
-    def _is_rebuilt_by_pickle(self) -> bool:
-        # A subclass has its own constructor, and a sampler from a 0.1 pickle has a schedule but no lengths.
-        return type(self) is TokenBatchSampler and hasattr(self, "_constructor")
+        return hasattr(self, "_schedule") and self._schedule.steps.shape[1] > 1
 
 
 PackedRows.__module__ = TokenBatchSampler.__module__ = "cuseq"

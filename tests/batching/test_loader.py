@@ -1,5 +1,6 @@
 """The manual's `DataLoader`, which fetches each batch at once."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -80,10 +81,17 @@ def test_accelerate_may_not_shard_a_sharded_sampler(rank):
         prepared(TokenBatchSampler(IDS.lengths, 64, rank=rank, world_size=2), rank, 2)
 
 
+class Subclass(TokenBatchSampler):
+    def __iter__(self):
+        return map(sorted, super().__iter__())
+
+
+@pytest.mark.parametrize("kind", [TokenBatchSampler, Subclass])
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_only_a_sharded_sampler_passes_for_a_distributed_one(ranks):
-    sampler = TokenBatchSampler(IDS.lengths, 64, world_size=ranks)
-    for each in (sampler, *(pickle.loads(pickle.dumps(sampler, protocol)) for protocol in (1, 5))):
-        assert (type(each), list(each)) == (TokenBatchSampler, list(sampler))
+def test_only_a_sharded_sampler_passes_for_a_distributed_one(kind, ranks):
+    sampler = kind(IDS.lengths, 64, world_size=ranks)
+    pickled = [pickle.loads(pickle.dumps(sampler, protocol)) for protocol in (1, 5)]
+    for each in (sampler, copy.copy(sampler), copy.deepcopy(sampler), *pickled):
+        assert (type(each), list(each)) == (kind, list(sampler))
         assert isinstance(each, loading.DistributedSampler) == (ranks > 1)
         assert not hasattr(each, "batch_size")  # Lightning's predict asks, and shards nothing
