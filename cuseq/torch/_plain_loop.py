@@ -13,6 +13,8 @@ from cuseq.torch._tracing import is_tracing
 # (what is carried, a step's rows, their positions, a tensor that all steps share)
 # -> (what is carried next, the step's output)
 Step = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+# Earlier scans pass no gradient from step to step unless what is carried into the first one requires a gradient.
+_SCAN_CUTS_GRADIENTS = torch.__version__ < "2.13"
 
 
 def sweep(step: Step, carried: Tensor, rows: Tensor, positions: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,6 +32,9 @@ def sweep(step: Step, carried: Tensor, rows: Tensor, positions: Tensor, shared: 
 
 
 def _scanned(step: Step, carried: Tensor, rows: Tensor, positions: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
+    if _SCAN_CUTS_GRADIENTS and carried.is_floating_point():
+        never = torch.zeros((), dtype=torch.bool, device=carried.device)
+        carried = carried + torch.where(never, rows.sum() + shared.sum(), 0).to(carried.dtype)
     if torch.compiler.is_dynamo_compiling():
         return scan(lambda before, each: step(before, each[0], each[1], shared), carried, (rows, positions))
     # `scan` would start Dynamo, only to find the inputs that are listed here.
