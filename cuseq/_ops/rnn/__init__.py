@@ -65,7 +65,7 @@ _STACK_ON_GPU = list(map(layer_by_layer, _ON_GPU))
 _STACK_ON_NUMPY = layer_by_layer(on_numpy(reference.forward))
 forward_stack = Operation("rnn", _forward_problem, on_gpu=_STACK_ON_GPU, on_cpu=[cpu.WHOLE_STACK, _STACK_ON_NUMPY])
 forward_quantized = Operation(
-    "quantised rnn",
+    "rnn",
     _forward_problem,
     on_gpu=_STACK_ON_GPU,
     on_cpu=[cpu.QUANTIZED_WITH_VNNI, cpu.QUANTIZED, _STACK_ON_NUMPY],
