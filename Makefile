@@ -48,7 +48,7 @@ test-widths: $(VENV)/.dev
 test-oldest: BIN := .venv-oldest/bin
 test-oldest:
 	PYENV_VERSION=3.10 python3.10 -m venv .venv-oldest
-	$(BIN)/python -m pip install --quiet --editable ".[bert,demo,nvrtc]" "numpy==2.0.0" \
+	CUSEQ_BUILDS=baseline $(BIN)/python -m pip install --quiet --editable ".[bert,demo,nvrtc]" "numpy==2.0.0" \
 	  awkward hmmlearn hypothesis ml_dtypes pyarrow pytest pytest-xdist scipy
 	$(PYTEST) -m "not slow and not emulated and not cuda" $(WITHOUT_TORCH:%=tests/%) $(ARGS)
 

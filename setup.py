@@ -45,4 +45,5 @@ def kernels(build, flags):
 
 
 if __name__ == "__main__":
-    setup(ext_modules=[kernels(*build) for build in BUILDS.items()], cmdclass={"build_ext": BuildApart})
+    wanted = os.environ.get("CUSEQ_BUILDS", "").split() or BUILDS
+    setup(ext_modules=[kernels(build, BUILDS[build]) for build in wanted], cmdclass={"build_ext": BuildApart})

@@ -1,7 +1,9 @@
 """One test body, three places to run: the compiled CPU kernels, NumPy, and CuPy on a real GPU or an emulated one."""
 
 import contextlib
+import gc
 import os
+import zlib
 from pathlib import Path
 
 import hypothesis
@@ -33,6 +35,9 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than emulate, where there is no GPU")
     parser.addoption("--emulate", action="store_true", help="use the emulator even where there is a GPU")
     parser.addoption("--one-emulated-case", action="store_true", help="mark each test's other emulated cases as slow")
+    parser.addoption(
+        "--sample", type=int, default=1, help="run about one in so many of each test's other emulated cases"
+    )
     parser.addoption("--no-pool", action="store_true", help="give each GPU array its own memory, for memcheck")
     parser.addoption("--vector-bytes", type=int, help="run on sanitized CPU kernels of this width: 16, 32 or 64")
     parser.addoption("--thread-orders", default="0,1,2", help="the emulator's: 0 forward, 1 reverse, others shuffle")
@@ -73,21 +78,32 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("compiled")
         if "emulator" in uses:
             item.add_marker("emulated")
-    if config.emulates and config.getoption("--one-emulated-case"):
-        _defer_later_emulated_cases(items)
+    if not config.emulates:
+        return
+    for item in list(_later_emulated_cases(items)):
+        if config.getoption("--one-emulated-case"):
+            item.add_marker("slow")
+        if zlib.crc32(item.nodeid.encode()) % config.getoption("--sample"):
+            item.add_marker(pytest.mark.skip("it is not in the sample"))
 
 
-def _defer_later_emulated_cases(items):
+def _later_emulated_cases(items):
     """The emulator takes most of a run's time, since nearly every case compiles kernels of its own."""
     seen = set()
     for item in items:
         markers = {marker.name for marker in item.iter_markers()}
-        if "slow" in markers or markers.isdisjoint({"cuda", "emulated"}):
+        if markers.isdisjoint({"cuda", "emulated"}):
             continue
-        test = (item.path, item.originalname)
+        test = (item.path, item.originalname, "slow" in markers)
         if test in seen:
-            item.add_marker("slow")
+            yield item
         seen.add(test)
+
+
+def pytest_collection_finish():
+    """Every full garbage collection would otherwise walk all the imported libraries and the tests."""
+    gc.collect()
+    gc.freeze()
 
 
 class Place:
