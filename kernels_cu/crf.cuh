@@ -53,8 +53,9 @@ struct ChainBatch {
   __device__ int direction() const { return reversed ? -1 : 1; }
   __device__ Index origin(Span span) const { return reversed ? span.first + span.length - 1 : span.first; }
   __device__ Score emission(Index row, int tag) const { return widened(emissions[row * tags + tag]); }
-  __device__ Score transition(Index from, Index to) const {
-    return transitions[reversed ? to * tags + from : from * tags + to] - transitions_level;
+  // An `Offset` of int takes fewer registers, where it can count the transitions.
+  template <class Offset = Index> __device__ Score transition(int from, int to) const {
+    return transitions[reversed ? Offset(to) * tags + from : Offset(from) * tags + to] - transitions_level;
   }
   __device__ Score starting(int tag) const { return start ? start[tag] - start_level : 0; }
   __device__ Score ending(int tag) const { return end ? end[tag] - end_level : 0; }

@@ -79,7 +79,7 @@ crf_resident(const Emission* emissions, const Index* __restrict__ worklist, Inde
 #pragma unroll
   for (int i = 0; i < CHUNKS * CHUNK; ++i) {
     const int from = (i / CHUNK * PARTS + part) * CHUNK + i % CHUNK;
-    const Score score = column[i / CHUNK].at[i % CHUNK] = batch.transition(min(from, batch.tags - 1), tag);
+    const Score score = column[i / CHUNK].at[i % CHUNK] = batch.transition<int>(min(from, batch.tags - 1), tag);
     chain_undefined |= undefined(score);
   }
   chain_undefined = __syncthreads_or(chain_undefined);
@@ -122,8 +122,11 @@ crf_resident(const Emission* emissions, const Index* __restrict__ worklist, Inde
       if (walking && owner) trail.note(node, arrived, from);
       write(mine);
       if (!BEST_PATH) __syncthreads();
-      else if (!__syncthreads_or(walking && rebasing.suspects(mine, tag))) return;
-      const Top top = fold_column<Top>(published(), stay, part);
+      else if (!__syncthreads_or(walking & rebasing.suspects(mine, tag))) return;  // && would delay the loads
+      // Viterbi seldom comes here, so a large team prefers little code to a short wait.
+      const auto score_at = [&](int other) { return running[turn][team].at[other]; };
+      const Top top =
+          BEST_PATH && TAGS > 64 ? fold_row<Top>(TAGS, score_at) : fold_column<Top>(published(), stay, part);
       if (walking) {
         const Score shift = rebasing.shift_for(top);
         mine = arrived + (emitted - shift);

@@ -36,7 +36,8 @@ __device__ inline void merge_lists(const Score* before, int tags, int n, Transit
   }
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+// Unless told that one block is enough, the compiler spills registers to fit a second.
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 viterbi_nbest(const Emission* __restrict__ emissions, const Index* __restrict__ worklist, Index sequences, Index tags,
               const Score* __restrict__ transitions, const Score* __restrict__ start, const Score* __restrict__ end,
               Index paths_each, Score* scores, int* paths, Pointer* pointers, Score* lists) {

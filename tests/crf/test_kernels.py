@@ -129,7 +129,7 @@ FAULTS = [
     *(pytest.param(TILED, BLOCK, "", n, marks=slow) for n in (2, 3)),
     # The barrier between waves only keeps a read from racing with a write that could not change its outcome.
     pytest.param(TILED, GRID, "", 1, marks=slow),
-    pytest.param(gradients(130, [3, 2]), GRID, "", 2, marks=slow),
+    pytest.param(gradients(130, [3, 3, 3]), GRID, "", 2, marks=slow),
     (levels, " - message[tags]", "", 0),
     (large_scores(3), "fmax(lowest, Score(0))", "Score(0)", 0),
     (COUNTS, "batch.transition(gold[row - 1], tag)", "batch.transition(gold[row], tag)", 0),

@@ -152,7 +152,7 @@ def test_a_masked_row_in_half_precision(device, dtype, level):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("tags", [130, 3, 9, 17, 57])
+@pytest.mark.parametrize("tags", [130, 3, 9, 17, 57, 70, 128])
 def test_every_device_rebases_at_the_same_rows(device, tags, dtype):
     c = case(tags, [14, 3, 0, 9, 1], dtype, scale=60, forbidden=0.3)
     offsets = np.random.default_rng(0).choice([0, 0, -200, -1500, 1500, -1e5], (27, 1))
