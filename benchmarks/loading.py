@@ -29,7 +29,7 @@ def _compare(bench: Bench, labels: dict[str, str], data: Any, sampler: Any, join
         fields = [batch["ids"] if isinstance(batch, cuseq.Batch) else batch for batch in batches]
         return np.concatenate([x.values for x in fields]), np.concatenate([x.lengths for x in fields])
 
-    at_once = DataLoader(data, sampler=sampler, batch_size=None)
+    at_once = DataLoader(range(len(data)), batch_sampler=sampler, collate_fn=data.__getitem__)
     one_by_one = DataLoader(data, batch_sampler=sampler, collate_fn=join)
     bench.compare(
         "DataLoader epoch",

@@ -1,5 +1,6 @@
 """The manual's recipe for a data set larger than memory, run as the script that it is."""
 
+import functools
 import importlib
 import pickle
 import re
@@ -52,8 +53,8 @@ def lies_in_its_file(data):
     return all(any(start <= x.ctypes.data <= stop - x.nbytes for start, stop in spans) for x in arrays)
 
 
-def with_a_look_at_the_worker(batch):
-    return batch, lies_in_its_file(torch.utils.data.get_worker_info().dataset)
+def with_a_look_at_the_worker(data, indices):
+    return data[indices], lies_in_its_file(data)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -61,8 +62,9 @@ def with_a_look_at_the_worker(batch):
 def test_workers_read_each_batch_from_the_files_own_pages(recipe, path, start_method):
     data = recipe.MappedShards(path)
     sampler = TokenBatchSampler(data.lengths(), 1000)
-    options = {"num_workers": 1, "multiprocessing_context": start_method, "collate_fn": with_a_look_at_the_worker}
-    loader = torch.utils.data.DataLoader(data, sampler=sampler, batch_size=None, **options)
+    fetch = functools.partial(with_a_look_at_the_worker, data)
+    options = {"num_workers": 1, "multiprocessing_context": start_method, "collate_fn": fetch}
+    loader = torch.utils.data.DataLoader(range(len(data)), batch_sampler=sampler, **options)
     for numbers, (batch, is_mapped) in zip(sampler, loader, strict=True):
         assert is_mapped
         assert batch["number"].tolist() == [[number] * (number % 70) for number in sorted(numbers)]
