@@ -5,7 +5,7 @@ import functools
 import sys
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple, NoReturn, SupportsIndex
+from typing import Any, NamedTuple, NoReturn, SupportsIndex, cast
 
 import numpy as np
 
@@ -282,7 +282,7 @@ class TokenBatchSampler:
         # A subclass has its own constructor, and a sampler from a 0.1 pickle has a schedule but no lengths.
         if type(self) is TokenBatchSampler and hasattr(self, "_constructor"):
             return self._constructor, (), {name: value for name, value in vars(self).items() if name not in _REBUILT}
-        make, *rest = super().__reduce_ex__(2)
+        make, *rest = cast("tuple[Any, ...]", super().__reduce_ex__(2))
         # The usual way to make the object would go by `__class__`.
         return (object.__new__ if make is vars(copyreg)["__newobj__"] else make), *rest
 
