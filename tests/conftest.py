@@ -35,9 +35,7 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than emulate, where there is no GPU")
     parser.addoption("--emulate", action="store_true", help="use the emulator even where there is a GPU")
     parser.addoption("--one-emulated-case", action="store_true", help="mark each test's other emulated cases as slow")
-    parser.addoption(
-        "--sample", type=int, default=1, help="run about one in so many of each test's other emulated cases"
-    )
+    parser.addoption("--sample", type=int, default=1, help="run each test's first case, and one in so many others")
     parser.addoption("--no-pool", action="store_true", help="give each GPU array its own memory, for memcheck")
     parser.addoption("--vector-bytes", type=int, help="run on sanitized CPU kernels of this width: 16, 32 or 64")
     parser.addoption("--thread-orders", default="0,1,2", help="the emulator's: 0 forward, 1 reverse, others shuffle")
@@ -78,25 +76,23 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("compiled")
         if "emulator" in uses:
             item.add_marker("emulated")
-    if not config.emulates:
-        return
-    for item in list(_later_emulated_cases(items)):
-        if config.getoption("--one-emulated-case"):
+    for item, needs_cuda in list(_later_cases(items)):
+        # The emulator takes most of a run's time, since nearly every case compiles kernels of its own.
+        if needs_cuda and config.emulates and config.getoption("--one-emulated-case"):
             item.add_marker("slow")
         if zlib.crc32(item.nodeid.encode()) % config.getoption("--sample"):
             item.add_marker(pytest.mark.skip("it is not in the sample"))
 
 
-def _later_emulated_cases(items):
-    """The emulator takes most of a run's time, since nearly every case compiles kernels of its own."""
+def _later_cases(items):
+    """All but each test's first case. Its slow cases have a first of their own, and so do those that need CUDA."""
     seen = set()
     for item in items:
         markers = {marker.name for marker in item.iter_markers()}
-        if markers.isdisjoint({"cuda", "emulated"}):
-            continue
-        test = (item.path, item.originalname, "slow" in markers)
+        needs_cuda = not markers.isdisjoint({"cuda", "emulated"})
+        test = (item.path, item.originalname, "slow" in markers, needs_cuda)
         if test in seen:
-            yield item
+            yield item, needs_cuda
         seen.add(test)
 
 
