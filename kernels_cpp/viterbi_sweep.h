@@ -33,25 +33,29 @@ template <class T> class Sweeper {
   const Panels<T, BestOfSums> transitions;
 
   // Adds a row's emissions to what has arrived, which is padded with -inf, and rebases it if that is due.
-  INLINED void reach(Track& track, const T* arrived, Index row) const {
+  template <class VectorAt> INLINED void reach(Track& track, VectorAt arrived, Index row) const {
     const T* emitted = track.emissions + row * tags;
     T* best = best_of(track, row);
     Vector<T> top = all(-INFINITE<T>);
-    each_part<T>(tags, [&](auto part) INLINED { top = larger(load(arrived + part.at) + part.of(emitted), top); });
+    each_part<T>(tags, [&](auto part) INLINED { top = larger(arrived(part.at) + part.of(emitted), top); });
     const T limit = track.rebasing.limit;
     const bool may_be_due = bits_of(top > limit) || !bits_of(top >= -limit);
     const T shift = may_be_due ? track.rebasing.shift_for(across(top, larger), limits) : 0;
     if (keeps_all) track.shifts[row] = shift;
     each_part<T>(tags, [&](auto part) INLINED {
-      store(best + part.at, load(arrived + part.at) + (part.of(emitted) - shift));
+      store(best + part.at, arrived(part.at) + (part.of(emitted) - shift));
     });
+  }
+
+  static auto stored_at(const T* scores) {
+    return [scores](Index at) INLINED { return load(scores + at); };
   }
 
   void begin(Track& track) const {
     track.base = 0;
     track.done = 1;
     track.rebasing = {0, T(limits.ordinary)};
-    reach(track, &arrivals[(tags + 1) * pitch], 0);
+    reach(track, stored_at(&arrivals[(tags + 1) * pitch]), 0);
   }
 
   // Begins a segment if the track's is full, and returns how many rows it has room for.
@@ -66,8 +70,24 @@ template <class T> class Sweeper {
     return track.base + segment - track.done;
   }
 
+  // For one track whose tags fit in a vector. Each row waits for the last, so what arrives stays in a register.
+  Index sweep_alone(Track& track, Index most) const {
+    most = std::min(most, make_room(track));
+    for (Index row = track.done; row < track.done + most; ++row) {
+      may_stop(tags);
+      const T* before = best_of(track, row - 1);
+      Vector<T> arrived = all(-INFINITE<T>);
+      for (Index from = 0; from < tags; ++from)
+        arrived = larger(before[from] + transitions.vector_of_row(from), arrived);
+      reach(track, [arrived](Index) INLINED { return arrived; }, row);
+    }
+    track.done += most;
+    return most;
+  }
+
   // Advances the tracks by up to `most` rows, and returns how many.
   Index sweep(Track* const* tracks, int count, Index most, int threads) const {
+    if (count == 1 && tags <= LANES<T>) return sweep_alone(*tracks[0], most);
     Line<T> lines[TILE_ROWS];
     for (int i = 0; i < count; ++i) {
       Track& track = *tracks[i];
@@ -78,7 +98,7 @@ template <class T> class Sweeper {
       may_stop(count * tags * pitch / LANES<T>);
       transitions.multiply({lines, count}, threads);
       for (int i = 0; i < count; ++i) {
-        reach(*tracks[i], lines[i].out, tracks[i]->done + step);
+        reach(*tracks[i], stored_at(lines[i].out), tracks[i]->done + step);
         lines[i] = {lines[i].out, nullptr, lines[i].out + tags};
       }
     }

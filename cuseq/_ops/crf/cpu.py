@@ -36,7 +36,7 @@ def _lanes_refuse(problem: Problem) -> str | None:
 def _lanes_defer(problem: Problem, emissions: Array, lod: LoD, chain: Chain) -> str | None:
     """A step costs the same however few lanes have a sequence, whereas `viterbi_cpu` shares them among the threads."""
     rows_each = len(emissions) / max(threads.allowed(), 2)
-    is_sparse = rows_each * _MOVES_A_ROW < longest_of(lod) * problem.tags**2
+    is_sparse = len(lod.lengths) == 1 or rows_each * _MOVES_A_ROW < longest_of(lod) * problem.tags**2
     return "too few sequences would share a vector" if is_sparse else None
 
 
