@@ -1,13 +1,15 @@
 // Turns a C++ function into one that Python can call, and runs it without the GIL.
 //
 //   parameter                     takes
-//   Index, bool                   a number
+//   Index, double, bool           a number
+//   std::string                   bytes
 //   a pointer to numbers          a contiguous array of that type, or None. The caller must check its size
 //   a pointer to bytes            any contiguous array, or None
 //   a pointer to a class          what another function returned as a std::unique_ptr, or None
 //   a struct with `fields()`      a tuple or list of them
 //   std::vector                   a tuple or list
 //
+// A std::string is returned as bytes, a std::pair as a tuple, and a std::vector as a list.
 // std::bad_alloc becomes a MemoryError, std::invalid_argument a ValueError, std::out_of_range an IndexError, and any
 // other exception a RuntimeError.
 #pragma once
@@ -16,6 +18,7 @@
 
 #include <memory>
 #include <stdexcept>
+#include <string>
 #include <tuple>
 #include <typeinfo>
 #include <vector>
@@ -24,7 +27,7 @@
 #include "signals.h"
 
 class Arguments {
-  static constexpr int MOST_ARRAYS = 40;
+  static constexpr int MOST_ARRAYS = 64;
   Py_buffer views[MOST_ARRAYS];
   int held = 0;
 
@@ -33,6 +36,15 @@ class Arguments {
     return false;
   }
   static bool is_listed(PyObject* given) { return PyTuple_Check(given) || PyList_Check(given); }
+
+  template <class Work> static bool allocates(Work work) {
+    try {
+      work();
+    } catch (const std::bad_alloc&) {
+      return PyErr_NoMemory();
+    }
+    return true;
+  }
 
   // The view's format is that of Python's `struct`.
   template <class T> static bool holds(const Py_buffer& view) {
@@ -50,6 +62,17 @@ class Arguments {
   bool read(PyObject* given, Index& number) {
     number = PyLong_AsLongLong(given);
     return number != -1 || !PyErr_Occurred();
+  }
+
+  bool read(PyObject* given, double& number) {
+    number = PyFloat_AsDouble(given);
+    return number != -1 || !PyErr_Occurred();
+  }
+
+  bool read(PyObject* given, std::string& text) {
+    char* bytes;
+    Py_ssize_t size;
+    return !PyBytes_AsStringAndSize(given, &bytes, &size) && allocates([&] { text.assign(bytes, size); });
   }
 
   bool read(PyObject* given, bool& flag) {
@@ -79,11 +102,7 @@ class Arguments {
 
   template <class T> bool read(PyObject* given, std::vector<T>& entries) {
     if (!is_listed(given)) return refuse("a kernel expected a tuple or a list");
-    try {
-      entries.resize(PySequence_Fast_GET_SIZE(given));
-    } catch (const std::bad_alloc&) {
-      return PyErr_NoMemory();
-    }
+    if (!allocates([&] { entries.resize(PySequence_Fast_GET_SIZE(given)); })) return false;
     for (size_t at = 0; at < entries.size(); ++at)
       if (!read(PySequence_Fast_GET_ITEM(given, at), entries[at])) return false;
     return true;
@@ -102,6 +121,23 @@ class Arguments {
 
 inline PyObject* to_python(std::nullptr_t) { Py_RETURN_NONE; }
 inline PyObject* to_python(Index number) { return PyLong_FromLongLong(number); }
+inline PyObject* to_python(double number) { return PyFloat_FromDouble(number); }
+inline PyObject* to_python(const std::string& text) { return PyBytes_FromStringAndSize(text.data(), text.size()); }
+
+template <class A, class B> PyObject* to_python(const std::pair<A, B>& pair) {
+  PyObject* const first = to_python(pair.first);
+  return first ? Py_BuildValue("(NN)", first, to_python(pair.second)) : nullptr;
+}
+
+template <class T> PyObject* to_python(const std::vector<T>& entries) {
+  PyObject* list = PyList_New(entries.size());
+  for (size_t at = 0; list && at < entries.size(); ++at) {
+    PyObject* const entry = to_python(entries[at]);
+    if (entry) PyList_SetItem(list, at, entry);
+    else Py_CLEAR(list);
+  }
+  return list;
+}
 
 template <class T> PyObject* to_python(std::unique_ptr<T> owned) {
   const auto destroy = [](PyObject* capsule) {

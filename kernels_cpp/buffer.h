@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "vector.h"
 
@@ -54,6 +55,25 @@ template <class T> class Buffer {
   T* data() const { return first; }
   T& operator[](Index at) const { return first[at]; }
 };
+
+template <class T> struct CountedAllocator {
+  using value_type = T;
+
+  CountedAllocator() = default;
+  template <class Other> CountedAllocator(const CountedAllocator<Other>&) {}
+  bool operator==(const CountedAllocator&) const { return true; }
+  bool operator!=(const CountedAllocator&) const { return false; }
+
+  T* allocate(size_t count) {
+    void* const block = PyMem_RawMalloc(count * sizeof(T));
+    if (!block) throw OutOfMemory(count * sizeof(T));
+    return static_cast<T*>(block);
+  }
+  void deallocate(T* block, size_t) { PyMem_RawFree(block); }
+};
+
+// For what must keep its contents as it grows.
+template <class T> using List = std::vector<T, CountedAllocator<T>>;
 
 // Scratch rows a cache line longer than they need be, so that they do not all fall in the same sets of the cache.
 template <class T> constexpr Index pitch_for(Index count) { return whole_vectors<T>(count) + 64 / sizeof(T); }

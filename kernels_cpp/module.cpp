@@ -6,6 +6,8 @@
 #include <deque>
 #include <string>
 
+#include "arpa.h"
+#include "beam_search.h"
 #include "binding.h"
 #include "convert.h"
 #include "crf_backward.h"
@@ -17,6 +19,7 @@
 #include "linear_scan.h"
 #include "lstm_cell.h"
 #include "pooling.h"
+#include "pruning.h"
 #include "rnn_backward.h"
 #include "rnn_forward.h"
 #include "rows.h"
@@ -102,6 +105,8 @@ template <class T> void add_floats(std::string dtype) {
   add<ctc_forward<T>>("ctc_forward_" + dtype);
   add<ctc_backward<T>>("ctc_backward_" + dtype);
   add<ctc_align<T>>("ctc_align_" + dtype);
+  add<count_survivors<T>>("count_survivors_" + dtype);
+  add<gather_survivors<T>>("gather_survivors_" + dtype);
   add<linear_scan<T>>("linear_scan_" + dtype);
   add_pooling<T>(dtype);
   add_extremes<T>(dtype);
@@ -130,6 +135,18 @@ template <class T> void add_integers(std::string dtype) {
   add<convert<Unsigned, double, cast_of<Unsigned, double>>>("u" + dtype + "_to_float64");
   add<convert<T, double, cast_of<T, double>>>(dtype + "_to_float64");
   if constexpr (sizeof(T) < sizeof(Index)) add<convert<T, Index, cast_of<T, Index>>>(dtype + "_to_int64");
+}
+
+void add_decoding() {
+  add<make_vocabulary>("make_vocabulary");
+  add<parse_ngrams>("parse_ngrams");
+  add<find_ngrams>("find_ngrams");
+  add<sort_ngrams>("sort_ngrams");
+  add<make_lexicon>("make_lexicon");
+  add<make_hotwords>("make_hotwords");
+  add<search_batch>("search_batch");
+  add<continue_beam>("continue_beam");
+  add<best_text>("best_text");
 }
 
 void add_all() {
@@ -163,6 +180,7 @@ void add_all() {
   add<repeat_rows>("repeat");
   add<roll_rows>("roll");
   add<group_rows>("group_rows");
+  add_decoding();
   add<Crew::borrow>("borrow_team");
   add<widest_vector>("widest_vector");
   add<has_vnni>("has_vnni");

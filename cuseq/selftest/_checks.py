@@ -73,6 +73,7 @@ ON_GPU = [
     Check("viterbi_nbest", "three best paths", jobs.nbest),
     *_crf("crf_resident", "crf_resident", 57),
     *_ctc("ctc_sweep"),
+    Check("pruning", "CTC decoding", jobs.decoding),
     *_gru("rnn_solo", 60),
     *_lstm("rnn_solo", 128),  # with one gate's weights in shared memory
     *_gru("rnn_step", 20, reset_after=False),
@@ -109,6 +110,7 @@ ON_CPU = [
     Check("viterbi_lanes", "Viterbi, 9 tags", partial(jobs.viterbi, 9)),
     Check("viterbi_nbest_cpu", "three best paths", jobs.nbest),
     *_ctc("ctc_cpu"),
+    Check("beam_search_cpu", "CTC decoding", jobs.decoding),
     *_gru("rnn_in_place", 20, reset_after=False),
     *_gru("rnn_cpu", 60),
     *_lstm("rnn_cpu", 60),

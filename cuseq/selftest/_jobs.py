@@ -156,6 +156,17 @@ def ctc_align(put: Put) -> Results:
     return cuseq.ctc_align(_batch(put, _CTC_LENGTHS, 7), _targets())
 
 
+def decoding(put: Put) -> Results:
+    """The labels take two turns of a warp."""
+    unigrams = [0, 5], range(5), [-99, -1, -3, -0.5, -1], [-0.2, 0, 0, -0.3, 0.1]
+    bigrams: Any = [0, 1, 1, 1, 3, 3], [4, 1, 3], [-0.1, -0.4, -0.2], []
+    lm = cuseq.NgramModel(["<s>", "</s>", "<unk>", "a", "ab"], [unigrams, bigrams])
+    decoder = cuseq.CTCDecoder(["", *" ab" * 12], lm, beam=12)
+    scores = _batch(put, (9, 0, 40), 37) * 4
+    words = decoder.words(scores.to_padded(), lengths=scores.lod, hotwords=["ba b"])
+    return decoder.decode_nbest(scores, 3)[0], words["stop"], words["probability"], lm.score(["ab a a", "b"])
+
+
 def _targets() -> list[Array]:
     return [np.random.default_rng(0).integers(1, 7, length // 2) for length in _CTC_LENGTHS]
 

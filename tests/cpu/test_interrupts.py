@@ -50,6 +50,7 @@ JOBS = {
     "ctc_align_float32": "ctc(cuseq.ctc_align, *[200_000] * 40)",
     "ctc_forward_float32": "ctc(cuseq.ctc_log_likelihood, 2_000_000)",
     "viterbi_nbest_float32": "cuseq.viterbi_nbest(zeros(10_000, 8192), zeros(8192, 8192), 2, lengths=[10_000])",
+    "search_batch": "cuseq.CTCDecoder(['', *'abcdefgh'], beam=10_000).decode(zeros(2, 100_000, 9))",
     "lstm_forward_float32": "lstm(cuseq.lstm, 100_000)",
     "lstm_backward_float32": "lstm(cuseq.lstm_gradients, 50_000)",
 }

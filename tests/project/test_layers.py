@@ -15,7 +15,7 @@ LAYERS = [
     ADAPTERS,
     ["__init__"],
     ["_api"],
-    ["_importers"],
+    ["_importers", "_decoding"],
     ["_batch"],
     ["_ragged"],
     ["_ops"],

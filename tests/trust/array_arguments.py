@@ -26,7 +26,10 @@ KEEP_OBJECTS = {
     "paddle.sequence_unpad(x)",
 }  # fmt: skip
 # Floats that only choose, and so have no gradient to lose.
-NO_GRADIENT = {"balance(cost)", "Ragged.from_padded(mask)", "Ragged.to_padded(mask)"}
+NO_GRADIENT = {
+    "balance(cost)", "Ragged.from_padded(mask)", "Ragged.to_padded(mask)", "CTCDecoder.decode(scores)",
+    "CTCDecoder.decode_nbest(scores)", "CTCDecoder.words(scores)", "Stream.feed(rows)",
+}  # fmt: skip
 
 
 def numbers(*shape):
@@ -100,6 +103,13 @@ for name in ("ctc_log_likelihood", "ctc_gradients", "ctc_align"):
     add(name, lambda function=function, **a: function(**a, targets=[[1], []]), log_probs=ROWS, lengths=LENGTHS)
     add(name, lambda targets, function=function: function(X @ numbers(2, 3), [targets, []]), targets=LENGTHS)
 add("ctc_gradients", lambda weights: cuseq.ctc_gradients(X, [[1], []], weights=weights), weights=numbers(2))
+
+DECODER = cuseq.CTCDecoder(["", "a"])
+SCORES = {"scores": 4 * ROWS - 5, "lengths": LENGTHS}
+add("CTCDecoder.decode", lambda **a: np.array(DECODER.decode(**a)), **SCORES)
+add("CTCDecoder.decode_nbest", lambda **a: DECODER.decode_nbest(**a, n=2)[0], **SCORES)
+add("CTCDecoder.words", DECODER.words, **SCORES)
+add("Stream.feed", lambda rows: np.array(DECODER.stream().feed(rows)), rows=SCORES["scores"])
 
 CELL = {"w_ih": numbers(6, 2), "w_hh": -numbers(6, 2), "b_ih": numbers(6), "b_hh": -numbers(6)}
 CALL = {"x": ROWS, "h0": numbers(2, 2), "lengths": LENGTHS}

@@ -1,0 +1,246 @@
+"""From CTC scores to the best texts, by beam search."""
+
+import functools
+import math
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cuseq._api.decoder_arguments import LARGEST_WEIGHT, number_between, read_batch, read_chunk, survivors_of
+from cuseq._api.ngram_model import NgramModel
+from cuseq._api.spans import Spans
+from cuseq._batch import Batch
+from cuseq._decoding import make_search
+from cuseq._decoding.alphabet import Alphabet, read_alphabet, strings
+from cuseq._decoding.reference import Search
+from cuseq._decoding.rules import RECOMBINATION_PERIOD, Rules, Weights
+from cuseq._decoding.words import words_along
+from cuseq._device import CPU, Array, device_of
+from cuseq._layout.integers import whole_number
+from cuseq._ops.compiled import converted
+from cuseq._ragged import Ragged
+
+
+class CTCDecoder:
+    """Finds the likeliest texts in the scores of a CTC model, with an optional language model and hotwords.
+
+    A text's score is the log of the total probability of its alignments that survive the beam. With a language model,
+    each word adds `alpha * ln P(word | history) + beta`. Each occurrence of a hotword adds `hotword_weight`.
+    [Decoding](decoding.md) has the details.
+
+    A decoder never changes, so any number of threads may share it. It pickles with its model.
+
+    Args:
+        labels: The label of each column: a list of strings, or the dict from a tokenizer's `get_vocab()`. They may be
+            characters or word pieces.
+        lm: A language model of words.
+        blank: The blank, or its index. By default it is the one label that is `<pad>`, `[PAD]`, `<blank>`, `<blk>` or
+            empty.
+        alpha: The weight of the language model.
+        beta: What each word adds, if there is a language model.
+        beam: The most hypotheses to keep after each row.
+        beam_margin: Hypotheses that are further than this behind the best are dropped.
+        label_floor: The least log-probability at which a label is tried. A row's best label is always tried.
+        hotword_weight: What each occurrence of a hotword adds.
+
+    Raises:
+        ValueError: If the blank is unclear, or if the labels can spell almost none of the model's words.
+
+    Examples:
+        The likeliest path here is two blanks, but three other paths spell "a".
+
+        >>> decoder = cuseq.CTCDecoder(["<pad>", "a"])
+        >>> decoder.decode(np.log([[[0.6, 0.4], [0.6, 0.4]]]))
+        ['a']
+    """
+
+    __slots__ = "_floor", "_last_search", "_lm", "_options", "_rules"  # so that setting `alpha` fails, and is not lost
+
+    def __init__(
+        self,
+        labels: Iterable[str] | Mapping[str, int],
+        lm: NgramModel | None = None,
+        *,
+        blank: int | str | None = None,
+        alpha: float = 0.5,
+        beta: float = 1.5,
+        beam: int = 100,
+        beam_margin: float = 10.0,
+        label_floor: float = -5.0,
+        hotword_weight: float = 10.0,
+    ) -> None:
+        if not isinstance(lm, NgramModel | None):
+            raise TypeError(f"lm must be an NgramModel, as NgramModel.from_arpa returns, not {type(lm).__name__}")
+        alphabet = read_alphabet(labels, blank)
+        self._options: dict[str, Any] = {
+            "blank": alphabet.blank,
+            "alpha": number_between("alpha", alpha, 0, LARGEST_WEIGHT),
+            "beta": number_between("beta", beta, -LARGEST_WEIGHT, LARGEST_WEIGHT),
+            "beam": min(whole_number("beam", beam, least=1), sys.maxsize),
+            "beam_margin": number_between("beam_margin", beam_margin, 0, math.inf),
+            "label_floor": number_between("label_floor", label_floor, -math.inf, 0),
+            "hotword_weight": number_between("hotword_weight", hotword_weight, -LARGEST_WEIGHT, LARGEST_WEIGHT),
+        }
+        weights = Weights.of(float(alpha), float(beta), float(hotword_weight))
+        words, model = (lm._words, lm._model) if lm else ((), None)
+        self._rules = Rules(alphabet, words, model, weights, self._options["beam"], float(beam_margin))
+        self._lm, self._floor = lm, float(label_floor)
+        self._last_search: tuple[tuple[str, ...], Search] = (), make_search.run(CPU, self._rules)
+
+    def decode(self, scores: Any, *, lengths: Any = None, hotwords: Iterable[str] = ()) -> list[str]:
+        """Find the best text of each sequence.
+
+        The sequences are shared among the CPU's threads. Scores on a GPU are pruned there, and only the labels that
+        survive are downloaded.
+
+        Args:
+            scores: Logits or log-probabilities, as an array or a tensor on any device. It is a `Ragged`; or with
+                `lengths`, a flat (rows, labels) or padded (sequences, steps, labels) array; or with no lengths,
+                (sequences, steps, labels) where every sequence is full.
+            lengths: The length of each sequence, or a `LoD`.
+            hotwords: Words and phrases to favour in this call.
+
+        Returns:
+            One string for each sequence.
+
+        Raises:
+            ValueError: If a sequence has NaN or holds plain probabilities, or if the labels cannot spell a hotword.
+
+        Examples:
+            >>> decoder = cuseq.CTCDecoder(["<pad>", "c", "k", "a", "t", " "])
+            >>> scores = np.array([[0, 9, 8, 0, 0, 0], [0, 0, 0, 9, 0, 0], [0, 0, 0, 0, 9, 0]])
+            >>> decoder.decode(scores, lengths=[3]), decoder.decode(scores, lengths=[3], hotwords=["Kat"])
+            (['cat'], ['kat'])
+        """
+        search = self._search(hotwords)
+        array, lod = read_batch(scores, lengths, self._rules.alphabet)
+        rankings = search.batch(survivors_of("scores", array, lod, self._floor), lod, 1, RECOMBINATION_PERIOD, None)
+        return [_string(text) for ((_, text),) in rankings]
+
+    def decode_nbest(
+        self, scores: Any, n: int, *, lengths: Any = None, hotwords: Iterable[str] = ()
+    ) -> tuple[Array, list[list[str]]]:
+        """Find the `n` best texts of each sequence, best first. The other arguments are as in `decode`.
+
+        Only texts that survive the beam are listed, so there may be fewer than `n`. With no pruning, they are exact.
+
+        Returns:
+            scores: An array of shape (sequences, n), on the device of the input. It is `-inf` past the last text.
+            texts: A list of strings for each sequence.
+
+        Examples:
+            >>> decoder = cuseq.CTCDecoder(["<pad>", "a"])
+            >>> scores, texts = decoder.decode_nbest(np.log([[[0.6, 0.4], [0.6, 0.4]]]), 3)
+            >>> np.exp(scores).round(2).tolist(), texts
+            ([[0.64, 0.36, 0.0]], [['a', '']])
+        """
+        n, search = whole_number("n", n, least=1), self._search(hotwords)
+        array, lod = read_batch(scores, lengths, self._rules.alphabet)
+        totals = np.full((len(lod.lengths), n), -np.inf)
+        survivors = survivors_of("scores", array, lod, self._floor)
+        rankings = search.batch(survivors, lod, n, 0, None)
+        for row, ranking in zip(totals, rankings, strict=True):
+            row[: len(ranking)] = [score for score, _ in ranking]
+        totals -= Ragged(survivors.log_sums.astype(np.float64), lod.offsets).sum(axis=1)[:, None]
+        texts = [[_string(text) for _, text in ranking] for ranking in rankings]
+        with device_of(array) as device:
+            return device.upload(converted(totals, survivors.log_sums.dtype)), texts
+
+    def words(self, scores: Any, *, lengths: Any = None, hotwords: Iterable[str] = ()) -> Batch:
+        """Find the words of each best text, and their rows in its likeliest alignment. Arguments are as in `decode`.
+
+        Returns:
+            A `Batch` with one sequence of words for each of `scores`. A word's `label` is its text. Its `start` is
+                its first label's first row, and its `stop` is one past its last label's last row. Its `probability` is
+                the mean, over its labels' rows, of their probabilities. All but `label` are on the device of the input.
+
+        Examples:
+            >>> decoder = cuseq.CTCDecoder(["<pad>", "|", "h", "i", "o"])
+            >>> words = decoder.words(9 * np.eye(5)[None, [0, 4, 2, 1, 0, 2, 3, 3]])
+            >>> words["label"].tolist(), words["start"].tolist(), words["stop"].tolist()
+            ([['oh', 'hi']], [[1, 5]], [[3, 8]])
+        """
+        search = self._search(hotwords)
+        array, lod = read_batch(scores, lengths, self._rules.alphabet)
+        survivors = survivors_of("scores", array, lod, self._floor)
+        taken = np.zeros(len(survivors.labels), bool)
+        search.batch(survivors, lod, 1, RECOMBINATION_PERIOD, taken)
+        words = words_along(survivors, taken, lod, self._rules)
+
+        firsts = np.array([word.first for word in words], np.int64)
+        stops = np.array([word.stop for word in words], np.int64)
+        labels = np.array([_string(word.text) for word in words], str)
+        means = np.array([word.probability_sum / word.labelled_rows for word in words], survivors.log_sums.dtype)
+        with device_of(array) as device:
+            return Spans(firsts, stops, lod).as_batch(device, label=labels, probability=device.upload(means))
+
+    def stream(self, hotwords: Iterable[str] = ()) -> "Stream":
+        """Start to decode one sequence whose rows arrive a few at a time.
+
+        Any number of streams may run at once, from any threads. A stream's memory grows only by its text.
+
+        Returns:
+            A stream. Its `feed(rows)` takes an array of shape (rows, labels), and returns the best text so far, whose
+                end may still change. Its `finish()` returns the text that `decode` would give for all the rows.
+
+        Examples:
+            >>> stream = cuseq.CTCDecoder(["<pad>", "|", "h", "i", "o"]).stream()
+            >>> rows = 9 * np.eye(5)[[0, 4, 2, 1, 0, 2, 3, 3]]
+            >>> stream.feed(rows[:6]), stream.feed(rows[6:]), stream.finish()
+            ('oh h', 'oh hi', 'oh hi')
+        """
+        return Stream(self._search(hotwords), self._rules.alphabet, self._floor)
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value}" for name, value in self._options.items())
+        return f"CTCDecoder({len(self._rules.alphabet.labels):,} labels, {self._lm}, {options})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), **self._options), (self._rules.alphabet.labels, self._lm)
+
+    def _search(self, hotwords: Iterable[str]) -> Search:
+        """Calls often repeat their hotwords, so the last are kept ready."""
+        hotwords = strings("hotwords", hotwords)
+        last_hotwords, search = self._last_search
+        if hotwords != last_hotwords:
+            search = search.with_hotwords(self._rules.hotword_keys(hotwords))
+            self._last_search = hotwords, search
+        return search
+
+
+CTCDecoder.__module__ = "cuseq"
+
+
+class Stream:
+    """One sequence that is decoded as its rows arrive. `CTCDecoder.stream` makes one."""
+
+    def __init__(self, search: Search, alphabet: Alphabet, floor: float) -> None:
+        self._search, self._alphabet, self._floor = search, alphabet, floor
+        self._beam: Any = None
+        self._has_rows = self._is_finished = False
+        self._lock = threading.Lock()
+
+    def feed(self, rows: Any) -> str:
+        """Take more rows, of shape (rows, labels), and return the best text so far. A call that fails takes none."""
+        array, lod = read_chunk(rows, self._alphabet)
+        with self._lock:
+            if self._is_finished:
+                raise ValueError("this stream is finished; decoder.stream() starts another")
+            survivors = survivors_of("rows", array, lod, self._floor, continues=self._has_rows)
+            beam = self._search.continue_beam(self._beam, survivors, RECOMBINATION_PERIOD)
+            text = _string(self._search.best_text(beam, False))
+            self._beam, self._has_rows = beam, self._has_rows or len(array) > 0
+            return text
+
+    def finish(self) -> str:
+        """End the sequence, and return its best text."""
+        with self._lock:
+            self._is_finished = True
+            return _string(self._search.best_text(self._beam, True)) if self._has_rows else ""
+
+
+def _string(text: bytes) -> str:
+    return text.decode(errors="replace")  # labels that are single bytes may leave a character incomplete

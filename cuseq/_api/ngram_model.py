@@ -1,0 +1,113 @@
+"""A word n-gram language model."""
+
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuseq._decoding.alphabet import encoded, strings
+from cuseq._decoding.arpa import read_arpa
+from cuseq._decoding.checking import checked_model
+from cuseq._decoding.ngrams import log_probabilities
+from cuseq._layout.integers import offsets_of
+
+
+class NgramModel:
+    """A back-off n-gram model of words, for `CTCDecoder`. `from_arpa` reads one from a file.
+
+    A model never changes, so any number of decoders and threads may share it. It pickles, and a pickle loads many
+    times as fast as the text. The constructor takes the arrays that a pickle holds.
+
+    Args:
+        words: Every word once, including `<s>`, `</s>` and `<unk>`.
+        tables: For each order, from 1 up, a tuple of four arrays. They are described under
+            [The model's arrays](decoding.md#the-models-arrays).
+
+    Examples:
+        >>> unigrams = [0, 4], [0, 1, 2, 3], [-99.0, -1.0, -5.0, -1.0], []
+        >>> cuseq.NgramModel(["<s>", "</s>", "<unk>", "hello"], [unigrams])
+        NgramModel(order 1, with 4 words and 4 n-grams)
+    """
+
+    def __init__(self, words: Iterable[str], tables: Iterable[Sequence[Any]]) -> None:
+        self._words = strings("words", words)
+        self._model = checked_model(self._words, tables)
+
+    @classmethod
+    def from_arpa(cls, path: str | os.PathLike[str], *, progress: bool = True) -> "NgramModel":
+        """Read an ARPA file, plain or gzipped, as KenLM, SRILM, IRSTLM and Sphinx write them.
+
+        Args:
+            path: The file. Its words must be in UTF-8, and its order at most 10.
+            progress: Whether a load that takes over two seconds shows its progress on standard error.
+
+        Raises:
+            ValueError: If the file is damaged or truncated, with the line; or if it is in another format, such as
+                KenLM's binary one.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> lines = ["\\\\data\\\\", "ngram 1=2", "\\\\1-grams:", "-0.3 yes", "-0.3 no", "\\\\end\\\\"]
+            >>> _ = Path("tiny.arpa").write_text("\\n".join(lines))
+            >>> cuseq.NgramModel.from_arpa("tiny.arpa").order
+            1
+        """
+        if not isinstance(path, str | bytes | os.PathLike):
+            raise TypeError(f"path must be the path of a file, not {type(path).__name__}")
+        return cls(*read_arpa(path, progress))
+
+    @property
+    def order(self) -> int:
+        """The number of words in the longest n-grams.
+
+        Examples:
+            >>> cuseq.NgramModel(["<s>", "</s>", "<unk>"], [([0, 3], [0, 1, 2], [-99.0, 0.0, -5.0], [])]).order
+            1
+        """
+        return len(self._model.tables)
+
+    def score(self, sentences: Iterable[str]) -> NDArray[np.float64]:
+        """Compute the natural log of each sentence's probability, from `<s>` to `</s>`.
+
+        Words are split at ASCII white space, and their case counts. A word that the model lacks scores as `<unk>`.
+        Divided by ln 10, the result is KenLM's `score`.
+
+        Args:
+            sentences: A list of strings.
+
+        Returns:
+            A float64 array of shape (sentences,).
+
+        Examples:
+            >>> unigrams = [0, 4], [0, 1, 2, 3], [-99.0, -1.0, -5.0, -1.0], []
+            >>> lm = cuseq.NgramModel(["<s>", "</s>", "<unk>", "hello"], [unigrams])
+            >>> (lm.score(["hello hello", "goodbye"]) / np.log(10)).round(6).tolist()
+            [-3.0, -6.0]
+        """
+        tables, start, end, unknown = self._model
+        each = [
+            [start, *(self._ids.get(word, unknown) for word in encoded(sentence).split()), end]
+            for sentence in strings("sentences", sentences)
+        ]
+        starts = offsets_of(np.fromiter(map(len, each), np.int64))[:-1]
+        words = np.fromiter((word for sentence in each for word in sentence), np.int32)
+        log_probs = log_probabilities(tables, words, starts)
+        log_probs[starts] = 0
+        return np.add.reduceat(log_probs, starts)
+
+    def __repr__(self) -> str:
+        ngrams = sum(len(table.words) for table in self._model.tables)
+        return f"NgramModel(order {self.order}, with {len(self._words):,} words and {ngrams:,} n-grams)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._words, [tuple(table) for table in self._model.tables])
+
+    @functools.cached_property
+    def _ids(self) -> dict[bytes, int]:
+        return {encoded(word): at for at, word in enumerate(self._words)}
+
+
+NgramModel.__module__ = "cuseq"
