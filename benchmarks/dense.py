@@ -58,9 +58,9 @@ _INFERENCE, _TRAINING = inference_job(_JOB), training_job(_JOB)
 _FRAME_SIZE = 4  # so small that the time is all the call's own
 GOALS = [
     Goal(_INFERENCE, _INFERENCE, ("cuDNN",), 1, worst=1),
-    Goal(_TRAINING, _TRAINING, ("cuDNN",), 1, worst=0.95, memory=True),
+    Goal(_TRAINING, _TRAINING, ("cuDNN",), 1, worst=0.95, memory=1),
     Goal(_INFERENCE, _INFERENCE, ("PyTorch",), 1.6, device="cpu", worst=1),
-    Goal(_TRAINING, _TRAINING, ("PyTorch",), 1.35, device="cpu", worst=0.95, memory=True),
+    Goal(_TRAINING, _TRAINING, ("PyTorch",), 1.35, device="cpu", worst=0.95, memory=1),
     Goal("cuseq.GRU and LSTM, one frame", _FRAME, (), 1, device="cpu", worst=1, limit=15e-6),
 ]
 

@@ -77,7 +77,7 @@ class Goal:
     device: str = "cuda"
     where: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)  # the labels of the cases to count
     worst: float = 0  # the least ratio that any one case may have
-    memory: bool = False  # whether we must also need no more memory than the baseline
+    memory: float = 0  # if given, the most memory that we may need, as a multiple of the baseline's
     limit: float | None = None  # a time in seconds, which stands in for the baselines
 
 

@@ -15,7 +15,7 @@ from cuseq._device import CPU
 _ROOT = Path(__file__).parents[1]
 _PACKAGES = re.compile(
     r"numpy|cupy.*|torch|pytorch[-_]crf|torbi|onnxruntime|hmmlearn|awkward|scipy|pyarrow|polars"
-    r"|flair|Resemblyzer|transformers"
+    r"|ctc[-_]beam[-_]decoder|flair|Resemblyzer|transformers"
 )
 
 

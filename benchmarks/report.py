@@ -15,7 +15,7 @@ class Outcome(NamedTuple):
 
     ratios: list[float]
     unmeasured: int
-    heavier: int  # cases in which we needed more memory than the baseline
+    heavier: int  # cases in which we needed more memory than the goal allows
 
 
 def cases_of(goal: Record, cases: list[Record]) -> list[Record]:
@@ -36,7 +36,8 @@ def outcome(goal: Record, cases: list[Record]) -> Outcome:
             continue
         fastest = min(baselines, key=lambda result: result["seconds"])
         ratios.append(fastest["seconds"] / ours["seconds"])
-        heavier += (ours["peak_bytes"] or 0) > (fastest["peak_bytes"] or 0) + memory.RESOLUTION
+        allowed = (fastest["peak_bytes"] or 0) * (goal["memory"] or 1) + memory.RESOLUTION
+        heavier += (ours["peak_bytes"] or 0) > allowed
     return Outcome(ratios, unmeasured, heavier)
 
 

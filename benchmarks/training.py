@@ -16,8 +16,8 @@ from benchmarks.viterbi import make_crf, with_weights
 _GRU, _LSTM, _CRF = "GRU forward and backward", "LSTM forward and backward", "CRF loss and gradient"
 _ON_CPU = "PyTorch packed", "PyTorch padded"
 GOALS = [
-    Goal(f"{_GRU}, H = 64 to 256", _GRU, ("cuDNN packed",), 6, worst=1, memory=True),
-    Goal(f"{_LSTM}, H = 64 to 256", _LSTM, ("cuDNN packed",), 6, worst=1, memory=True),
+    Goal(f"{_GRU}, H = 64 to 256", _GRU, ("cuDNN packed",), 6, worst=1, memory=1),
+    Goal(f"{_LSTM}, H = 64 to 256", _LSTM, ("cuDNN packed",), 6, worst=1, memory=1),
     Goal(_CRF, _CRF, ("pytorch-crf",), 100, worst=1),
     Goal(f"{_GRU}, H = 64 to 256", _GRU, _ON_CPU, 3, device="cpu", worst=1),
     Goal(f"{_LSTM}, H = 64 to 256", _LSTM, _ON_CPU, 2, device="cpu", worst=1),
