@@ -38,9 +38,9 @@ inline double nth_largest(double* numbers, Index count, Index n) {
   Vector<double> least = all(INFINITE<double>);
   each_part<double>(count, [&](auto part) INLINED {
     const Vector<double> own = part.of(numbers, INFINITE<double>);
-    Mask<Vector<double>> above = {};
-    for (Index other = 0; other < count; ++other) above -= all(numbers[other]) > own;
-    least = above < n ? smaller(own, least) : least;
+    Vector<double> above = {};  // not integers, on which GCC 12 crashes for SSE2
+    for (Index other = 0; other < count; ++other) above += all(numbers[other]) > own ? all(1.0) : all(0.0);
+    least = above < double(n) ? smaller(own, least) : least;
   });
   return across(least, smaller);
 }
@@ -148,13 +148,13 @@ class BeamSearch {
     double floor = floor_below(-INFINITE<double>);
     for (Index survivor = own.first; survivor < own.stop; ++survivor) {
       const int32_t label = survivors.labels[survivor];
-      const std::string_view text = rules.texts[label], key = rules.keys[label];
+      const Label spelling = rules.label(label);
       const bool is_timed = taken && label != rules.blank;
       for (const Hypothesis& before : beam.hypotheses) {
         Hypothesis& candidate = candidates.emplace_back(before);
         candidate.total += survivors.gaps[survivor];
         candidate.last = label;
-        const bool wrote = label != before.last && rules.write(candidate, text, key);
+        const bool wrote = label != before.last && rules.write(candidate, spelling);
         if (!(candidate.score() >= floor)) {
           candidates.pop_back();
           continue;

@@ -100,14 +100,14 @@ struct Hotwords {
   Trie trie;
   List<State> states;
 
-  // Each key starts with `lead` bytes that are no part of the hotword.
-  Hotwords(const std::vector<std::string>& keys, Index lead) : trie(keys), states(trie.size()) {
+  // Each key starts with a space, which is no part of the hotword.
+  explicit Hotwords(const std::vector<std::string>& keys) : trie(keys), states(trie.size()) {
     const List<float> least_size = trie.best_below([&](int32_t entry) { return -float(keys[entry].size()); });
     List<int32_t> depths(trie.size());
     trie.each_edge([&](int32_t parent, int32_t node) {
       depths[node] = depths[parent] + 1;
       const int32_t shorter = parent == Trie::ROOT ? Trie::ROOT : next(states[parent].shorter, trie.bytes[node]);
-      const double spelled = (depths[node] - lead) / (-double(least_size[node]) - lead);
+      const double spelled = (depths[node] - 1) / (-double(least_size[node]) - 1);
       const int32_t matches = states[shorter].matches + (trie.entries[node] != ABSENT);
       states[node] = {shorter, matches, larger(spelled * spelled, states[shorter].share)};
     });
@@ -124,6 +124,6 @@ struct Hotwords {
   }
 };
 
-inline std::unique_ptr<Hotwords> make_hotwords(std::vector<std::string> keys, Index lead) {
-  return std::make_unique<Hotwords>(keys, lead);
+inline std::unique_ptr<Hotwords> make_hotwords(std::vector<std::string> keys) {
+  return std::make_unique<Hotwords>(keys);
 }

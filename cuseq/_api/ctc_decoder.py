@@ -9,12 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._api.decoder_arguments import LARGEST_WEIGHT, number_between, read_batch, read_chunk, survivors_of
+from cuseq._api.decoder_arguments import (
+    LARGEST_WEIGHT,
+    number_between,
+    read_batch,
+    read_chunk,
+    read_hotwords,
+    survivors_of,
+)
 from cuseq._api.ngram_model import NgramModel
 from cuseq._api.spans import Spans
 from cuseq._batch import Batch
 from cuseq._decoding import make_search
-from cuseq._decoding.alphabet import Alphabet, read_alphabet, strings
+from cuseq._decoding.alphabet import Alphabet, read_alphabet
 from cuseq._decoding.reference import Search
 from cuseq._decoding.rules import RECOMBINATION_PERIOD, Rules, Weights
 from cuseq._decoding.words import words_along
@@ -172,7 +179,7 @@ class CTCDecoder:
 
         firsts = np.array([word.first for word in words], np.int64)
         stops = np.array([word.stop for word in words], np.int64)
-        labels = np.array([_string(word.text) for word in words], str)
+        labels = np.array([_string(word.text) for word in words], np.dtypes.StringDType())
         means = np.array([word.probability_sum / word.labelled_rows for word in words], survivors.log_sums.dtype)
         with device_of(array) as device:
             return Spans(firsts, stops, lod).as_batch(device, label=labels, probability=device.upload(means))
@@ -203,10 +210,10 @@ class CTCDecoder:
 
     def _search(self, hotwords: Iterable[str]) -> Search:
         """Calls often repeat their hotwords, so the last are kept ready."""
-        hotwords = strings("hotwords", hotwords)
+        hotwords = read_hotwords(hotwords)
         last_hotwords, search = self._last_search
         if hotwords != last_hotwords:
-            search = search.with_hotwords(self._rules.hotword_keys(hotwords))
+            search = search.with_hotwords(self._rules.hotword_keys.of(hotwords))
             self._last_search = hotwords, search
         return search
 

@@ -1,13 +1,14 @@
 """Checking the scores and the settings of a `CTCDecoder`."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from cuseq._api.forms import locate, read, read_dense
 from cuseq._api.scores import float_scores, summed_as
-from cuseq._decoding.alphabet import Alphabet
+from cuseq._decoding.alphabet import Alphabet, strings
 from cuseq._device import Array, device_of
 from cuseq._device.tensors import from_tensor
 from cuseq._interop import as_array
@@ -28,13 +29,22 @@ def number_between(name: str, value: Any, least: float, most: float) -> float:
     return float(value)
 
 
+def read_hotwords(hotwords: Any) -> tuple[str, ...]:
+    if isinstance(hotwords, Mapping):
+        raise TypeError("hotwords must be a list of strings, not a mapping: all have the decoder's hotword_weight")
+    return () if hotwords is None else strings("hotwords", hotwords)
+
+
 def read_batch(scores: Any, lengths: Any, alphabet: Alphabet) -> tuple[Array, LoD]:
     """A flat or padded array, and its offsets."""
     scores = _without_torch(scores)
     if lengths is None and not isinstance(scores, Ragged):
         scores = as_array("scores", scores)
-        if scores.ndim == 2:
-            raise TypeError("scores is flat, so it needs lengths=; for one sequence, pass scores[None]")
+        if scores.ndim != 3:
+            raise TypeError(
+                f"scores of shape {scores.shape} is not (sequences, steps, labels), so it needs lengths=; "
+                "for one sequence, pass scores[None]"
+            )
         array, form = read_dense("scores", scores)
     else:
         array, form = read("scores", scores, lengths, len(alphabet.labels))
@@ -67,7 +77,8 @@ def survivors_of(name: str, array: Array, lod: LoD, floor: float, continues: boo
         raise ValueError(f"{name} has NaN or +inf, or only -inf, in row {row} of sequence {sequence}")
     if survivors.are_probabilities.any():
         counts = np.diff(offsets_of(survivors.are_probabilities.astype(np.int64))[lod.offsets])
-        if (refused := (2 * counts > lod.lengths) & (counts > continues)).any():
+        least = np.maximum(lod.lengths // 2 + 1, 2 if continues else 1)
+        if (refused := counts >= least).any():
             raise ValueError(
                 f"{name} must be logits or log-probabilities, but the rows of sequence {first(refused)} are plain "
                 "probabilities; take their log"

@@ -12,7 +12,7 @@ from cuseq._layout.integers import whole_number
 
 _BLANKS = "<pad>", "[pad]", "<blank>", "<blk>", ""
 _SEPARATORS = "|", "<space>"
-_SPECIAL = re.compile(r"<[^<>]*\w[^<>]*>|\[[^][]*\w[^][]*\]")
+_SPECIAL = re.compile(r"<[^<>]*\w[^<>]*>|\[[^][]*\w[^][]*\]|⁇")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 _WHITESPACE = re.compile(r"[▁\s]+")
 
@@ -34,6 +34,11 @@ def read_alphabet(given: Any, blank: Any) -> Alphabet:
 
 def encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def is_special(name: str) -> bool:
+    """Whether a label or a word is a marker, such as `<s>` or `[noise]`."""
+    return name.startswith(("<", "[", "⁇")) and bool(_SPECIAL.fullmatch(name))
 
 
 def strings(name: str, given: Any) -> tuple[str, ...]:
@@ -83,14 +88,14 @@ def _text_of(label: str, spell: Callable[[str], str]) -> str:
         return " "
     if byte := _BYTE.fullmatch(label):
         return _WHITESPACE.sub(" ", bytes.fromhex(byte[1]).decode(errors="surrogateescape"))
-    return "" if not label or _SPECIAL.fullmatch(label) else _WHITESPACE.sub(" ", spell(label))
+    return "" if not label or is_special(label) else _WHITESPACE.sub(" ", spell(label))
 
 
 def _spelling_of(labels: Sequence[str]) -> Callable[[str], str]:
     """The convention whose mark most pieces have. A vocabulary may hold another convention's mark as plain text."""
     conventions = {r"▁.": _sentence_piece, r"##.": _word_piece, r"Ġ.": _byte_level, r".+</w>$": _word_end}
     counts = {mark: sum(bool(re.match(mark, label)) for label in labels) for mark in conventions}
-    return conventions[max(counts, key=counts.__getitem__)]
+    return conventions[max(counts, key=counts.__getitem__)] if any(counts.values()) else _sentence_piece
 
 
 def _sentence_piece(label: str) -> str:

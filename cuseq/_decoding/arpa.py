@@ -1,6 +1,8 @@
 """Reading an ARPA file. Its header's counts may be wrong, so arrays grow towards them only as lines are read."""
 
+import contextlib
 import gzip
+import math
 import os
 import re
 from typing import Any
@@ -10,8 +12,10 @@ import numpy as np
 from cuseq._decoding.arpa_lines import END_MARK, Lines, shown
 from cuseq._decoding.building import add_table
 from cuseq._decoding.ngrams import END, MOST_NGRAMS, MOST_ORDER, START, UNKNOWN, Floats, Ids, Table
-from cuseq._decoding.progress import Progress
 from cuseq._device import CPU
+from cuseq._views.progress import Progress
+
+QUIET_SECONDS = 2.0
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _COUNT = re.compile(rb"ngram ?(\d{1,9}) ?= ?(\d{1,30})")
@@ -24,7 +28,8 @@ _LEAST_ROOM, _GROWTH = 1 << 12, 8
 def read_arpa(path: str | os.PathLike[str], shows_progress: bool) -> tuple[list[str], list[Table]]:
     """The words, and the table of each order."""
     name = os.fsdecode(path)
-    with open(path, "rb") as stored, Progress(os.path.basename(name), shows_progress) as progress:
+    progress = Progress(QUIET_SECONDS if shows_progress else math.inf)
+    with open(path, "rb") as stored, contextlib.closing(progress):
         file = gzip.GzipFile(fileobj=stored) if stored.peek().startswith(_GZIP_MAGIC) else stored
         return _Reader(Lines(file, name), progress).read()
 
@@ -51,9 +56,14 @@ class _Section:
 
     def add(self, words: list[int], *values: float) -> None:
         self.room()
-        for column, entry in zip((*self.columns, *self.values), (*words, *values), strict=False):
-            column[self.size] = entry
+        for column, word in zip(self.columns, words, strict=True):
+            column[self.size] = word
+        self.set_values(self.size, *values)
         self.size += 1
+
+    def set_values(self, row: int, *values: float) -> None:
+        for column, value in zip(self.values, values, strict=False):  # the last order drops the back-off
+            column[row] = value
 
     def release(self) -> tuple[list[Ids], list[Floats]]:
         """The columns of words, and the probabilities and back-offs, which nothing else then holds."""
@@ -75,13 +85,14 @@ class _Reader:
     def __init__(self, lines: Lines, progress: Progress) -> None:
         self._lines, self._progress = lines, progress
         self._fields = lines.next_fields()  # of the last line that was read
+        self._done = self._total = 0  # n-grams
         self._words: list[str] = []
         self._ids: dict[bytes, int] = {}
         self._vocabulary: Any = None  # `_ids` for the kernel, once it is complete
 
     def read(self) -> tuple[list[str], list[Table]]:
         counts = self._read_counts()
-        self._progress.total = sum(counts)
+        self._total = sum(counts)
         first, *others = (_Section(order, count, order < len(counts)) for order, count in enumerate(counts, 1))
         tables = [self._read_unigrams(first)]
         if CPU.kernels:
@@ -111,7 +122,8 @@ class _Reader:
     def _read_unigrams(self, section: _Section) -> Table:
         self._read_section(section)
         for marker, log10_prob in _MARKERS.items():
-            self._add_unigram(section, log10_prob, [marker.encode()], 0.0)
+            if marker.encode() not in self._ids:
+                self._add_unigram(section, log10_prob, [marker.encode()], 0.0)
         (words,), values = section.release()
         return Table(np.array([0, len(words)], np.int32), words, *values)
 
@@ -150,7 +162,9 @@ class _Reader:
 
     def _add_unigram(self, section: _Section, log10_prob: float, words: list[bytes], log10_backoff: float) -> None:
         (word,) = words
-        if word in self._ids:  # the first counts, as in KenLM
+        if word in self._ids:  # as in KenLM, the first counts, but for the unknown word the last
+            if word in _UNKNOWN_SPELLINGS:
+                section.set_values(self._ids[word], log10_prob, log10_backoff)
             return
         spellings = _UNKNOWN_SPELLINGS if word in _UNKNOWN_SPELLINGS else words
         for spelling in spellings:
@@ -169,7 +183,8 @@ class _Reader:
 
     def _count(self, section: _Section, count: int) -> None:
         section.listed += count
-        self._progress.add(count)
+        self._done += count
+        self._progress.update(self._done, self._total, "n-grams read")
 
     def _expect(self, mark: bytes) -> None:
         if self._fields != [mark]:

@@ -38,7 +38,9 @@ class Lines:
             if self.text.lstrip().startswith(magic):
                 raise ValueError(f"{name} is {what}")
         if not (mark := _DATA_MARK.search(self.text)):
-            raise ValueError(f"{name} is not an ARPA file in UTF-8, plain or gzipped: it has no line \\data\\")
+            form = "UTF-8, plain or gzipped, whose lines end in LF or CRLF"
+            found = "has no line \\data\\" if self.text else "is empty"
+            raise ValueError(f"{name} is not an ARPA file in {form}: it {found}")
         self.at = mark.end()
         self.number = self.text.count(b"\n", 0, self.at)
 

@@ -21,32 +21,38 @@ _NO_MODEL = Model((), 0, 0, 0)
 
 class Search:
     def __init__(self, rules: Rules) -> None:
-        self._kernels, self._is_spaced = CPU.kernels, rules.alphabet.is_spaced
+        self._kernels, alphabet = CPU.kernels, rules.alphabet
         lexicon = None
         if rules.model:
             words = np.fromiter(rules.lexicon.values(), np.int32)
             lexicon = self._kernels.make_lexicon(list(rules.lexicon), words, rules.model.tables[0].log10_probs)
-        labels = _spellings(rules.texts), _spellings(rules.keys), rules.alphabet.blank, self._is_spaced
+        spellings = map(_spellings, (rules.texts, rules.word_keys, rules.hotword_keys.labels))
         scoring = rules.model or _NO_MODEL, lexicon, *rules.weights
-        # The `Rules` of hypothesis.h.
-        self._rules: tuple[Any, ...] = *labels, *scoring, rules.beam, rules.margin, self._kernels.make_hotwords([], 0)
+        # The `Rules` of hypothesis.h are these, and then the hotwords.
+        self._settings = *spellings, alphabet.blank, alphabet.is_spaced, *scoring, rules.beam, rules.margin
+        self._rules = *self._settings, self._kernels.make_hotwords([])
 
     def with_hotwords(self, keys: Sequence[bytes]) -> "Search":
         search = copy.copy(self)
-        search._rules = *self._rules[:-1], self._kernels.make_hotwords(keys, int(self._is_spaced))
+        search._rules = *self._settings, self._kernels.make_hotwords(keys)
         return search
 
     def batch(
         self, survivors: Survivors, lod: LoD, n: int, period: int, taken: NDArray[np.bool_] | None
     ) -> list[Ranking]:
-        sequences = sorted_sequences(lod)
-        return self._kernels.search_batch(self._rules, survivors[:3], sequences, n, period, taken, threads.allowed())
+        batch = _described(survivors), sorted_sequences(lod)
+        return self._kernels.search_batch(self._rules, *batch, n, period, taken, threads.allowed())
 
     def continue_beam(self, beam: Any, survivors: Survivors, period: int) -> Any:
-        return self._kernels.continue_beam(self._rules, beam, survivors[:3], len(survivors.log_sums), period)
+        return self._kernels.continue_beam(self._rules, beam, _described(survivors), len(survivors.log_sums), period)
 
     def best_text(self, beam: Any, is_final: bool) -> bytes:
         return self._kernels.best_text(self._rules, beam, is_final)
+
+
+def _described(survivors: Survivors) -> tuple[Any, ...]:
+    """The `Survivors` of beam_search.h."""
+    return survivors.offsets, survivors.labels, survivors.gaps
 
 
 def _spellings(texts: Sequence[bytes]) -> tuple[bytes, Integers]:

@@ -47,7 +47,6 @@ class Search:
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._gap = b" " if rules.alphabet.is_spaced else b""
         self._hotwords: set[bytes] = set()
         self._shares = {b"": 0.0}  # of each prefix of a hotword's key
         self._likeliest = {b"": 0.0}  # of each prefix of a word's key: the log10 of the best unigram that has it
@@ -62,7 +61,7 @@ class Search:
         search._hotwords, search._shares = set(keys), {b"": 0.0}
         for key in keys:
             for prefix in _prefixes(key[:-1]):
-                spelled = (len(prefix) - len(self._gap)) / (len(key) - len(self._gap))
+                spelled = (len(prefix) - 1) / (len(key) - 1)  # the first space is no part of it
                 search._shares[prefix] = max(spelled * spelled, search._shares.get(prefix, 0.0))
         return search
 
@@ -124,42 +123,45 @@ class Search:
     def _first_hypothesis(self) -> Hypothesis:
         model = self._rules.model
         history = (model.start, *[ABSENT] * len(model.tables))[: len(model.tables) - 1] if model else ()
-        return Hypothesis(b" ", self._rules.alphabet.blank, history, self._gap if self._hotwords else b"")
+        return Hypothesis(b" ", self._rules.alphabet.blank, history, b" " if self._hotwords else b"")
 
     def _extended(self, before: Hypothesis, survivors: Survivors, survivor: int, is_timed: bool) -> Hypothesis:
         label = survivors.labels.item(survivor)
         after = dataclasses.replace(before, last=label, total=before.total + survivors.gaps.item(survivor))
         if label != before.last:
-            self._write(after, self._rules.texts[label], self._rules.keys[label])
+            self._write(
+                after, self._rules.texts[label], self._rules.word_keys[label], self._rules.hotword_keys.labels[label]
+            )
         if is_timed and label != self._rules.alphabet.blank:
             after.path = before.path, survivor
         return after
 
     def _ended(self, before: Hypothesis) -> Hypothesis:
         after = dataclasses.replace(before)
-        self._write(after, self._gap, self._gap)
+        if self._rules.alphabet.is_spaced:
+            self._write(after, b" ", b" ", b" ")
         if model := self._rules.model:
             after.total += self._rules.weights.log10 * _next_word(model, after.history, model.end)[0]
         after.guess = 0.0
         return after
 
-    def _write(self, hypothesis: Hypothesis, text: bytes, key: bytes) -> None:
+    def _write(self, hypothesis: Hypothesis, text: bytes, word_key: bytes, hotword_key: bytes) -> None:
         hypothesis.text += text.removeprefix(b" ") if hypothesis.text.endswith(b" ") else text
-        for byte in (key[at : at + 1] for at in range(len(key))):
+        for byte in _each_byte(word_key):
             if byte != b" ":
                 hypothesis.word += byte
-                self._match_hotwords(hypothesis, byte)
             elif hypothesis.word:
                 self._end_word(hypothesis)
-                self._match_hotwords(hypothesis, self._gap)
+        for byte in _each_byte(hotword_key):
+            if not (byte == b" " and hypothesis.hot.endswith(b" ")):
+                self._match_hotwords(hypothesis, byte)
         share = max(self._shares.get(end, 0.0) for end in _ends(hypothesis.hot))
-        hypothesis.guess = self._word_guess(hypothesis.word) + self._rules.weights.hotword * share
+        hypothesis.guess = self._word_guess(hypothesis.word) + self._rules.weights.share * share
 
     def _match_hotwords(self, hypothesis: Hypothesis, byte: bytes) -> None:
-        if byte:
-            ends = _ends(hypothesis.hot + byte)
-            hypothesis.total += self._rules.weights.hotword * len(self._hotwords.intersection(ends))
-            hypothesis.hot = next(end for end in ends if end in self._shares or end in self._hotwords)
+        ends = _ends(hypothesis.hot + byte)
+        hypothesis.total += self._rules.weights.hotword * len(self._hotwords.intersection(ends))
+        hypothesis.hot = next(end for end in ends if end in self._shares or end in self._hotwords)
 
     def _end_word(self, hypothesis: Hypothesis) -> None:
         key, hypothesis.word = hypothesis.word, b""
@@ -190,6 +192,10 @@ def _next_word(model: Model, history: History, word: int) -> tuple[float, Histor
         elif context != ABSENT:
             log10_prob += shorter.log10_backoffs.item(context)
     return log10_prob, tuple(ngrams[:-1])
+
+
+def _each_byte(text: bytes) -> list[bytes]:
+    return [text[at : at + 1] for at in range(len(text))]
 
 
 def _prefixes(text: bytes) -> list[bytes]:

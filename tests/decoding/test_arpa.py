@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cuseq
-from cuseq._decoding import arpa, arpa_lines, progress
+from cuseq._decoding import arpa, arpa_lines
 from tests.conftest import cpu_kernels
 from tests.decoding import oracle
 from tests.decoding.oracle import TINY, TINY_SCORES, load
@@ -36,6 +36,7 @@ SAVED = {
     .replace("-1.25", "-0.125e1"),
     "many digits": TINY.replace("-0.375", "-0.375" + "0" * 400),
     "capital <UNK>": TINY.replace("<unk>", "<UNK>"),
+    "both <unk> and <UNK>": TINY.replace("1=6", "1=7").replace("-2.5\t<unk>", "-9\t<unk>\t-9\n-2.5\t<UNK>"),
     "-inf": TINY.replace("-99", "-inf"),
     "back-offs in the last order": TINY.replace("<s> the cat", "<s> the cat\t-3"),
     "an empty last order": TINY.replace("3=2", "3=2\nngram 4=0").replace("\\end", "\\4-grams:\n\\end"),
@@ -140,8 +141,8 @@ def test_a_file_cut_anywhere_is_refused(host, tmp_path):
         ("iARPA\n" + TINY, "IRSTLM's intermediate format"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (TINY.encode("utf-16"), "not an ARPA file in UTF-8"),
-        (TINY.replace("\n", "\r"), "not an ARPA file"),
-        (b"", "not an ARPA file"),
+        (TINY.replace("\n", "\r"), "lines end in LF or CRLF"),
+        (b"", "is empty"),
         (TINY.encode("latin-1"), "line 12: the word .* is not UTF-8"),
     ],
     ids=range(9),
@@ -172,12 +173,13 @@ def test_the_headers_counts_allocate_nothing(host, tmp_path):
 def test_only_a_long_load_shows_progress(host, tmp_path, monkeypatch, capsys):
     load(tmp_path, TINY)
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(arpa, "QUIET_SECONDS", 0)
     cuseq.NgramModel.from_arpa(tmp_path / "model.arpa", progress=False)
     assert capsys.readouterr() == ("", "")
     load(tmp_path, TINY)
     out, err = capsys.readouterr()
-    assert not out and err.startswith("\rmodel.arpa: 1 of 12 n-grams (8%)") and err.endswith("12 n-grams (100%)\n")
+    assert not out and err.startswith("\r[#-------------------] 1 of 12 n-grams read\r")
+    assert err.endswith("\r[####################] 12 of 12 n-grams read\n")
 
 
 def mutated(rng, content):

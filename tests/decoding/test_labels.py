@@ -5,14 +5,18 @@ import pytest
 from numpy.testing import assert_allclose
 
 from cuseq import CTCDecoder
-from tests.decoding.oracle import TINY, TINY_SCORES, load, spoken
+from tests.decoding.oracle import TINY, TINY_SCORES, arpa_of, load, spoken
 
 
 @pytest.mark.parametrize(
     ("path", "others", "words"),
     [
         ([" ", "a", "|", "<pad>", "|", "b", "<pad>", "b", " "], [], ["a", "bb"]),
-        (["<s>", "a", "<unk>", "a", "[noise]", "<space>", "<", "<sos/eos>", "]", "</s>"], ["<blank>"], ["aa", "<]"]),
+        (
+            ["<s>", "a", "<unk>", "a", "⁇", "[noise]", "<space>", "<", "<sos/eos>", "]", "</s>"],
+            ["<blank>"],
+            ["aa", "<]"],
+        ),
         (["▁he", "llo", "▁", "w", "▁of▁the", "m"], ["<blk>", "##", "###"], ["hello", "w", "of", "them"]),
         (["[CLS]", "he", "##llo", "#", "##s", "[SEP]"], ["[PAD]", "▁"], ["hello", "#s"]),
         (["▁caf", "<0xC3>", "<0xA9>", "<0x20>", "a", "<0xC3>"], [""], ["café", "a\ufffd"]),
@@ -68,7 +72,52 @@ def test_case_counts_where_both_sides_have_it(host, tmp_path):
     assert_allclose(model_score(lower, labels, "The Cat"), TINY_SCORES["the cat"], rtol=1e-6)
     assert_allclose(model_score(cased, labels, "the Cat"), TINY_SCORES["the café"], rtol=1e-6)
     assert_allclose(model_score(cased, ["", *" THECA"], "THE CAT"), TINY_SCORES["the cat"], rtol=1e-6)  # the likelier
-    assert_allclose([model_score(None, labels, text, ["Cat"]) for text in ("Cat", "cat")], [1, 0], atol=1e-6)
+    assert_allclose([model_score(None, labels, text, ["Cat"]) for text in ("Cat", "cat")], [1, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("stray", ["<SPOKEN_NOISE>", "[Laughter]", "NASA", "a."])
+def test_a_stray_word_does_not_change_how_a_model_is_matched(host, tmp_path, stray):
+    lm = load(tmp_path, TINY.replace("-1.5\tcafé", f"-3\t{stray}").replace("café", stray))
+    assert_allclose(model_score(lm, ["", *" tThecCaNAS."], "The Cat."), TINY_SCORES["the cat"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("text", ["the cat.", "“the, cat!”", "the…cat", "the cat ."])
+def test_punctuation_is_written_but_not_scored(host, tmp_path, text):
+    labels = ["", *" theca.,!“”…"]
+    assert_allclose(model_score(load(tmp_path, TINY), labels, text), TINY_SCORES["the cat"], rtol=1e-6)
+    assert_allclose(model_score(None, labels, text, ["cat", "the cat", "The, cat", "ca"]), 2, rtol=1e-6)
+
+
+def test_a_model_that_has_punctuation_scores_it(host, tmp_path):
+    lm = load(tmp_path, TINY.replace("café", "cat."))
+    assert_allclose(model_score(lm, ["", *" theca."], "the cat.", ["cat"]), TINY_SCORES["the café"] + 1, rtol=1e-6)
+
+
+def test_apostrophes_and_hyphens_are_parts_of_words(host):
+    assert_allclose(model_score(None, ["", *" ab'-"], "a'b a-b", ["a", "b", "a'b"]), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("separator", ["|", "▁"])
+def test_chinese_needs_no_spaces_where_a_vocabulary_has_a_separator(host, tmp_path, separator):
+    labels = ["", separator, *"北京我a"]
+    by_characters = load(tmp_path, TINY.replace("the", "北").replace("cat", "京"))
+    assert_allclose(model_score(by_characters, labels, "北京"), TINY_SCORES["the cat"], rtol=1e-6)
+    assert_allclose(model_score(None, labels, "我北京a我", ["北京", "a", "京北"]), 2, rtol=1e-6)
+
+    by_words = load(tmp_path, TINY.replace("the", "我").replace("cat", "北京"))
+    labels[1] = " "
+    assert_allclose(model_score(by_words, labels, "我 北京"), TINY_SCORES["the cat"], rtol=1e-6)
+
+
+def test_hotwords_as_people_type_them(host):
+    assert_allclose(model_score(None, ["", *" ijoés"], "is josé", ["İs", "Jose\u0301"]), 2, rtol=1e-6)
+
+
+def test_a_suppressed_word_spares_those_that_begin_alike(host):
+    labels = ["", *" theiry"]
+    scores = spoken(labels, "their", 30)
+    scores[0, 2, labels.index("y")] = 26
+    assert CTCDecoder(labels, hotword_weight=-100).decode(scores, hotwords=["the"]) == ["their"]
 
 
 def test_an_unknown_word_costs_the_same_with_or_without_unk(host, tmp_path):
@@ -86,8 +135,12 @@ def test_a_model_of_no_weight_changes_nothing(host, tmp_path):
 def test_a_model_of_another_language_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"spell only 0 of the language model's 3 words.*'the', 'cat', 'café'"):
         CTCDecoder(["", *" абв"], load(tmp_path, TINY))
+    with pytest.raises(ValueError, match=r"spell only 0 of .* each is a word"):
+        CTCDecoder(["", *"thecafé"], load(tmp_path, TINY))
     with pytest.raises(ValueError, match="spell only 1 of"):
-        CTCDecoder(["", *" абв"], load(tmp_path, TINY.replace("-1.5\tcafé", "-4\tба").replace("café", "ба")))
+        CTCDecoder(
+            ["", *" абв"], load(tmp_path, arpa_of({(word,): (-2, 0) for word in ["ба", *map(str, range(30))]}, 1))
+        )
 
 
 def test_the_blank():
@@ -152,5 +205,8 @@ def test_hotwords_are_for_one_call_and_are_checked(host):
     assert CTCDecoder(labels, hotword_weight=-5).decode(scores, hotwords=iter(["a"])) == ["b"]
     with pytest.raises(TypeError, match="hotwords must be a list of strings, not str"):
         decoder.decode(scores, hotwords="ab")
+    assert decoder.decode(scores, hotwords=None) == ["a"]
+    with pytest.raises(TypeError, match=r"not a mapping.*hotword_weight"):
+        decoder.decode(scores, hotwords={"a": -20})
     with pytest.raises(ValueError, match="cannot spell the hotword 'a B2': none of them has '2'"):
         decoder.decode(scores, hotwords=["ab", "a B2"])

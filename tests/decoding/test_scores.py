@@ -97,6 +97,7 @@ def test_empty_batches(device, lengths):
     assert decoder.decode(scores) == [""] * len(lengths) and texts == [[""]] * len(lengths)
     assert_array_equal(device.get(totals), np.tile(np.float32([0, -np.inf]), (len(lengths), 1)), strict=True)
     assert decoder.words(scores)["label"].tolist() == [[]] * len(lengths)
+    assert decoder.decode(device.put(np.zeros((len(lengths), 5, 6))), lengths=lengths) == [""] * len(lengths)
     assert decoder.decode(Ragged.from_list([[]] * len(lengths))) == [""] * len(lengths)
 
 

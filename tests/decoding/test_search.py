@@ -155,6 +155,12 @@ def test_long_texts_keep_every_word_and_its_rows(cpu):
     assert words["start"][0].tolist() == list(range(0, 21000, 7)) and (words["stop"] - words["start"] == 5).all()
 
 
+def test_one_long_word_does_not_pad_the_others(cpu):
+    labels = ["", " ", "a", "b"]
+    words = CTCDecoder(labels).words(oracle.spoken(labels, "ab" * 2000 + " a" * 2000))["label"]
+    assert words.tolist() == [["ab" * 2000] + ["a"] * 2000] and words.values.nbytes < 40_000
+
+
 def test_results_depend_on_neither_the_batch_nor_the_threads(cpu, tmp_path):
     decoder, hotwords, _ = case(tmp_path, "characters", 3, True, 0)
     scores, previous = oracle.babble(0, [300, 0, 1, 700, 45] * 4, 5), cuseq.get_num_threads()

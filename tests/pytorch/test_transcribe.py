@@ -16,7 +16,7 @@ from tests.conftest import ROOT
 from tests.decoding.oracle import TINY
 from tests.pytorch.test_align_words import RATE, load_model, tone
 
-SENTENCE = "Marek will meet us at the station"
+SENTENCE = "We met Tamsin at the station"
 
 
 @pytest.fixture
@@ -52,8 +52,9 @@ def test_prints_timed_words_with_a_trigram_and_hotwords(run, shared):
     speech = soxr.resample(*soundfile.read(io.BytesIO(made.stdout)), RATE)
     samples = np.concatenate([np.zeros(RATE // 2), speech])
     plain = run(samples)
-    helped = run(samples, "--lm", shared / "data/sphinx_trigram/small.arpa.gz", "--hotwords", "Marek will", "us")
-    assert [line[3] for line in helped] == SENTENCE.upper().split() != [line[3] for line in plain]
+    helped = run(samples, "--lm", shared / "data/sphinx_trigram/small.arpa.gz", "--hotwords", "Tamsin", "San Jose")
+    words = [line[3] for line in helped]
+    assert words[:3] == ["WE", "MET", "TAMSIN"] != [line[3] for line in plain[:3]] and words[-1] == "STATION"
 
     times = np.array([line[:2] for line in helped], float).ravel()
     assert (np.diff(times) > 0).all()

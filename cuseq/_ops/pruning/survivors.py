@@ -30,6 +30,6 @@ class Survivors(NamedTuple):
 def entries_and_starts(device: Device, scores: Array, lod: LoD) -> tuple[Array, Integers | None]:
     """A contiguous array of the scores, and on the host where each row starts in it. Flat rows need no starts."""
     entries, sequence_pitch, row_pitch = pitched(device, scores)
-    if scores.ndim == 2:
+    if scores.ndim == 2 or not scores.size:
         return entries, None
     return entries, ranges(np.arange(len(lod.lengths)) * sequence_pitch, lod.lengths, row_pitch)
