@@ -94,7 +94,7 @@ def _sweep_kernel(operation: Operation, tags: int, *more: Any) -> tuple[str, Ker
     gpu, chain = _Collector(), crf.Chain(np.empty((tags, tags), _FLOAT32))
     arguments = np.empty((1, tags), _FLOAT32), LoD.from_lengths([1]), chain, *more
     problem = operation.problem(gpu, *arguments)
-    best = _best(operation, problem)
+    best = next(each for each in operation.implementations(gpu) if not each.refuses(problem) and not each.defers)
     best.prepare(problem)(*arguments)
     return best.name, next(kernel for kernel in gpu.kernels if kernel.file == best.name)
 

@@ -200,3 +200,20 @@ __device__ inline double final_score(double total, Score rest) {
 
 // Its score may yet be beyond the range of a Score.
 __device__ inline bool has_path(double score, Score rest) { return !isnan(score) && rest > forbidden(); }
+
+// A row's part of the sum that `write_scores` takes: its shift or, with gold tags, their score less the shift.
+__device__ inline double score_term(const ChainBatch& batch, Span span, Index row, const Index* gold, Score shift) {
+  if (!gold) return shift;
+  const int tag = gold[row];
+  const Score into_tag = row == span.first ? batch.entry(tag) : batch.transition(gold[row - 1], tag);
+  const double term = into_tag + (double(batch.emission(row, tag)) - shift);
+  return row + 1 == span.first + span.length ? term + batch.exit(tag) : term;
+}
+
+// `rest` is a sequence's log-partition without its shifts and levels. With gold tags, its score is their
+// log-likelihood, in which the shifts cancel row by row. Otherwise it is only that rest. Either result may be null.
+__device__ inline void write_scores(const ChainBatch& batch, Span span, bool has_gold, double rest, double sum,
+                                    Score* scores, Score* partitions) {
+  if (scores) scores[span.sequence] = !has_gold || isnan(rest) ? rest : sum == forbidden() ? sum : sum - rest;
+  if (partitions) partitions[span.sequence] = span.length ? rest + sum + batch.levels_of(span) : 0;
+}

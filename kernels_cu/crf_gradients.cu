@@ -12,45 +12,34 @@ struct alignas(2 * sizeof(Score)) Note {
   bool first, last;
 };
 
-// `lanes` adjacent lanes subtract from a row its shift in the forward sweep. A tag that no path enters is forbidden,
-// lest it lead on the way back.
+// `lanes` adjacent lanes subtract from a row its shift in the forward sweep, and then its largest sum if that sweep
+// did. A tag that no path enters is forbidden, lest it lead on the way back.
 extern "C" __global__ void crf_shift(const Emission* __restrict__ emissions, const Score* __restrict__ messages,
-                                     Index rows, Index tags, Index lanes, Score* shifted) {
+                                     Index rows, Index tags, Index lanes, Index is_normalised, Score* shifted) {
   const Index row = thread_in_grid() >> (__ffs(lanes) - 1);
-  if (row >= rows) return;
   const Score* const message = messages + row * (tags + 1);
-  for (int tag = threadIdx.x & (lanes - 1); tag < tags; tag += lanes) {
-    const Score score = widened(emissions[row * tags + tag]) - message[tags];
-    shifted[row * tags + tag] = message[tag] == forbidden() ? forbidden() : score;
-  }
+  const auto lowered = [&](int tag) { return widened(emissions[row * tags + tag]) - message[tags]; };
+  const auto reached = [&](int tag) { return message[tag] + lowered(tag); };
+  const Score largest = is_normalised ? fold_row<Peak>(row < rows ? tags : 0, reached, lanes).shift() : 0;
+  if (row >= rows) return;
+  for (int tag = threadIdx.x & (lanes - 1); tag < tags; tag += lanes)
+    shifted[row * tags + tag] = message[tag] == forbidden() ? forbidden() : lowered(tag) - largest;
 }
 
-// A warp turns what the sweep left of a sequence's log-partition into its results, either of which may be null. With
-// gold tags, a score is their log-likelihood, in which the shifts cancel row by row. Otherwise it is only that rest.
+// A warp turns what the sweep left of a sequence's log-partition into its results.
 extern "C" __global__ void crf_score(const Emission* emissions, const Index* worklist, Index sequences, Index tags,
                                      const Score* transitions, const Score* start, const Score* end,
                                      const Index* __restrict__ gold, const Score* __restrict__ shifts,
                                      const double* rests, Score* scores, Score* partitions) {
   const ChainBatch batch{emissions, worklist, sequences, int(tags), transitions, start, end, false};
   const Span span = batch.span(thread_in_grid() / WARP);
-  const Index stop = span.first + span.length;
   double sum = 0;
 #pragma unroll 4
-  for (Index row = span.first + threadIdx.x % WARP; row < stop; row += WARP) {
-    if (!gold) {
-      sum += shifts[row];
-      continue;
-    }
-    const int tag = gold[row];
-    const Score into_tag = row == span.first ? batch.entry(tag) : batch.transition(gold[row - 1], tag);
-    sum += into_tag + (double(batch.emission(row, tag)) - shifts[row]);
-    if (row == stop - 1) sum += batch.exit(tag);
-  }
+  for (Index row = span.first + threadIdx.x % WARP; row < span.first + span.length; row += WARP)
+    sum += score_term(batch, span, row, gold, shifts[row]);
   for (int flip = 1; flip < WARP; flip *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, flip);
   if (threadIdx.x % WARP || span.sequence < 0) return;
-  const double rest = rests[span.sequence];
-  if (scores) scores[span.sequence] = !gold || isnan(rest) ? rest : sum == forbidden() ? sum : sum - rest;
-  if (partitions) partitions[span.sequence] = span.length ? rest + sum + batch.levels_of(span) : 0;
+  write_scores(batch, span, gold, rests[span.sequence], sum, scores, partitions);
 }
 
 // `lanes` adjacent lanes turn one row of the reversed sweep's messages, in `d_emissions`, into that row's gradient.

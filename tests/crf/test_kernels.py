@@ -57,10 +57,10 @@ def test_each_kernel_compiles(emulated, architecture, dtype, sizes):
 def test_new_lengths_need_no_new_kernel(emulated, tags):
     emulated.emulator.dry = True
     launch_everything(emulated, case(tags, [2]))
-    first = set(emulated.emulator.sources)
+    first = set(emulated.emulator.compiled)
     for lengths in [5000], [1] * 5000, [0, 0]:
         launch_everything(emulated, case(tags, lengths))
-    assert set(emulated.emulator.sources) == first
+    assert set(emulated.emulator.compiled) == first
 
 
 @pytest.mark.parametrize("tags", [128, 200])

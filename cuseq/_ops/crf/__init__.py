@@ -27,7 +27,7 @@ for ones. `d_chain` is (tags + 2, tags): the start row, the end row, then the tr
 gradients are the marginals and the expected counts.
 """
 
-from cuseq._ops.crf import cpu, gpu, reference_paths, reference_sums
+from cuseq._ops.crf import cpu, gpu, gpu_chunked, reference_paths, reference_sums
 from cuseq._ops.crf.chain import MOST_TAGS, Chain, Problem
 from cuseq._ops.table import Operation, on_any_gpu, on_numpy
 
@@ -48,12 +48,12 @@ nbest = Operation(
 forward = Operation(
     "crf",
     Problem.of,
-    on_gpu=gpu.sweeps(gpu.forward, best_path=False),
+    on_gpu=[gpu_chunked.FORWARD, *gpu.sweeps(gpu.forward, best_path=False)],
     on_cpu=[cpu.FORWARD, on_numpy(reference_sums.forward)],
 )
 backward = Operation(
     "crf backward",
     Problem.of,
-    on_gpu=gpu.sweeps(gpu.backward, best_path=False),
+    on_gpu=[gpu_chunked.BACKWARD, *gpu.sweeps(gpu.backward, best_path=False)],
     on_cpu=[cpu.BACKWARD, on_numpy(reference_sums.backward)],
 )

@@ -22,10 +22,10 @@ _TILE_TAGS = 64  # of its widest tile, and of crf_count's
 _COUNT_ROWS = 64  # the fewest rows that are worth a block of crf_count
 _LIST_ENTRIES = 1 << 24  # the most scratch for viterbi_nbest.cu, unless one block needs more
 
-_chain_kernel = functools.partial(kernel, ORDINARY=ORDINARY, MODEST=MODEST)
+chain_kernel = functools.partial(kernel, ORDINARY=ORDINARY, MODEST=MODEST)
 
 
-class _Outputs(NamedTuple):
+class Outputs(NamedTuple):
     """What a sweep writes, in the order of its parameters."""
 
     scores: Array = None
@@ -37,7 +37,7 @@ class _Outputs(NamedTuple):
 
 
 # One pass along every sequence, which finds the best path or the sum over all paths.
-_Sweep: TypeAlias = Callable[[Array, LoD, Chain, _Outputs], None]
+_Sweep: TypeAlias = Callable[[Array, LoD, Chain, Outputs], None]
 
 
 def sweeps(operation: Callable[..., Any], best_path: bool) -> list[Implementation]:
@@ -62,7 +62,7 @@ def viterbi(gpu: Gpu, sweep: _Sweep, emissions: Array, lod: LoD, chain: Chain) -
     scores, paths = gpu.empty(len(lod.lengths), chain.transitions.dtype), gpu.empty(rows, np.int32)
     # The backtrace reads whole words of 16 bytes.
     pointers = gpu.empty(rows * width + 15, pointer_dtype(width))
-    sweep(gpu.contiguous(emissions), lod, chain, _Outputs(scores, paths, pointers))
+    sweep(gpu.contiguous(emissions), lod, chain, Outputs(scores, paths, pointers))
     return scores, paths
 
 
@@ -73,7 +73,7 @@ def nbest(gpu: Gpu, emissions: Array, lod: LoD, chain: Chain, n: int) -> tuple[A
     blocks = min(count, 8 * gpu.limits.sms, max(_LIST_ENTRIES // (2 * n * width), 1))
     scores, paths = gpu.empty((count, n), dtype), gpu.empty((rows, n), np.int32)
     pointers, lists = gpu.empty((rows, width, n), pointer_dtype(width * n)), gpu.empty((blocks, 2, width, n), dtype)
-    search = _chain_kernel(
+    search = chain_kernel(
         "viterbi_nbest",
         EMISSION=emissions.dtype,
         SCORE=dtype,
@@ -103,15 +103,20 @@ def forward(
     emissions, shifts = gpu.contiguous(emissions), gpu.empty(rows, dtype)
     rests, scores = gpu.empty(count, np.float64), gpu.empty((2, count) if with_partitions else count, dtype)
     messages = gpu.empty((rows, width + 1), dtype) if keep else None
-    sweep(emissions, lod, chain, _Outputs(rests, messages=messages, shifts=shifts))
-    batch = emissions, gpu.worklist(lod), count, width, *chain, _wide_tags(gpu, tags)
+    sweep(emissions, lod, chain, Outputs(rests, messages=messages, shifts=shifts))
+    batch = emissions, gpu.worklist(lod), count, width, *chain, wide_tags(gpu, tags)
     score = _gradients_kernel("crf_score", emissions, chain)
     blocks = ceil_div(count * WARP, _THREADS)
-    scores_and_partitions = tuple(scores) if with_partitions else (scores, None)
-    if tags is None and not keep:
-        scores_and_partitions = None, scores
-    gpu.launch(score, blocks, _THREADS, *batch, shifts, rests, *scores_and_partitions)
+    results = scores_and_partitions(scores, tags is None and not keep)
+    gpu.launch(score, blocks, _THREADS, *batch, shifts, rests, *results)
     return scores, messages
+
+
+def scores_and_partitions(scores: Array, are_partitions: bool) -> tuple[Array, Array]:
+    """The two results of `write_scores`, as parts of what `forward` returns."""
+    if scores.ndim == 2:
+        return scores[0], scores[1]
+    return (None, scores) if are_partitions else (scores, None)
 
 
 def backward(
@@ -125,16 +130,17 @@ def backward(
     messages: Array,
     weights: Array = None,
     for_chain: bool = True,
+    is_normalised: bool = False,  # whether the forward sweep took each row's largest sum out too
 ) -> tuple[Array, Array]:
     rows, width = emissions.shape
     dtype = chain.transitions.dtype
     messages = gpu.contiguous(messages)
-    emissions = _shifted(gpu, emissions, chain, messages)
+    emissions = _shifted(gpu, emissions, chain, messages, is_normalised)
     weights = None if weights is None else gpu.contiguous(weights, dtype)
     d_emissions, notes = gpu.empty((rows, width), dtype), gpu.empty((rows, 2), dtype)
-    sweep(emissions, lod, chain, _Outputs(messages=d_emissions, reversed=1))
+    sweep(emissions, lod, chain, Outputs(messages=d_emissions, reversed=1))
 
-    sums = emissions, messages, _wide_tags(gpu, tags), rows, width, d_emissions, notes
+    sums = emissions, messages, wide_tags(gpu, tags), rows, width, d_emissions, notes
     lanes = _lanes_per_row(width)
     by_sequence = gpu.worklist(lod), len(lod.lengths), gpu.contiguous(scores), weights
     marginals = _gradients_kernel("crf_marginals", emissions, chain)
@@ -151,14 +157,15 @@ def backward(
     return d_emissions, d_chain
 
 
-def _shifted(gpu: Gpu, emissions: Array, chain: Chain, messages: Array) -> Array:
+def _shifted(gpu: Gpu, emissions: Array, chain: Chain, messages: Array, is_normalised: bool) -> Array:
     """The emissions minus their rows' shifts, as in reference_sums.py."""
     rows, width = emissions.shape
     shifted = gpu.empty(emissions.shape, chain.transitions.dtype)
     subtract = _gradients_kernel("crf_shift", emissions, chain)
     lanes = _lanes_per_row(width)
     blocks = ceil_div(rows * lanes, _THREADS)
-    gpu.launch(subtract, blocks, _THREADS, gpu.contiguous(emissions), messages, rows, width, lanes, shifted)
+    given = gpu.contiguous(emissions), messages, rows, width
+    gpu.launch(subtract, blocks, _THREADS, *given, lanes, is_normalised, shifted)
     return shifted
 
 
@@ -176,8 +183,9 @@ def _resident(problem: Problem, best_path: bool) -> _Sweep:
     team = 2 * bucket if bucket >= WARP else power_of_two_from(bucket)
     threads = max(team, WARP)
     resident = _sweep_kernel("crf_resident", problem, best_path, TAGS=bucket, TEAM=team, THREADS=threads)
+    gpu.load(resident)  # the first call may have lengths that another kernel takes
 
-    def sweep(emissions: Array, lod: LoD, chain: Chain, outputs: _Outputs) -> None:
+    def sweep(emissions: Array, lod: LoD, chain: Chain, outputs: Outputs) -> None:
         count = len(lod.lengths)
         blocks = min(ceil_div(count * team, threads), gpu.limits.sms * (1024 // threads))
         arguments = emissions, gpu.worklist(lod), count, problem.tags, *chain, *outputs
@@ -191,7 +199,7 @@ def _tiled(problem: Problem, best_path: bool) -> _Sweep:
     pitch = rounded_up(problem.tags, _TILE_TAGS)
     tiled = _sweep_kernel("crf_tiled", problem, best_path, THREADS=_THREADS, THIN=_THIN)
 
-    def sweep(emissions: Array, lod: LoD, chain: Chain, outputs: _Outputs) -> None:
+    def sweep(emissions: Array, lod: LoD, chain: Chain, outputs: Outputs) -> None:
         count = len(lod.lengths)
         wave = min(count, _WAVE)
         blocks = min(ceil_div(wave, _THIN) * pitch // WARP, gpu.limits.sms)
@@ -203,7 +211,7 @@ def _tiled(problem: Problem, best_path: bool) -> _Sweep:
 
 
 def _sweep_kernel(file: str, problem: Problem, best_path: bool, **macros: int) -> Kernel:
-    return _chain_kernel(
+    return chain_kernel(
         file,
         EMISSION=problem.emission_dtype,
         SCORE=problem.score_dtype,
@@ -215,8 +223,8 @@ def _sweep_kernel(file: str, problem: Problem, best_path: bool, **macros: int) -
 
 def _gradients_kernel(function: str, emissions: Array, chain: Chain) -> Kernel:
     dtypes = {"EMISSION": emissions.dtype, "SCORE": chain.transitions.dtype}
-    return _chain_kernel("crf_gradients", function, **dtypes, THREADS=_THREADS, TILE=_TILE_TAGS)
+    return chain_kernel("crf_gradients", function, **dtypes, THREADS=_THREADS, TILE=_TILE_TAGS)
 
 
-def _wide_tags(gpu: Gpu, tags: Array) -> Array:
+def wide_tags(gpu: Gpu, tags: Array) -> Array:
     return None if tags is None else gpu.contiguous(tags, np.int64)
