@@ -16,14 +16,14 @@ ASAN := LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=
 WIDTHS := 16 32 64
 CPU_TESTS := cpu/test_along.py cpu/test_best_paths.py cpu/test_chains.py cpu/test_conversions.py cpu/test_ctc.py \
   cpu/test_groups.py cpu/test_linear_scan.py cpu/test_quantized.py cpu/test_rnn.py cpu/test_short_runs.py \
-  crf ctc decoding linear_scan recurrent rows segment trust/test_changing_indices.py
+  crf ctc decoding hmm linear_scan recurrent rows segment trust/test_changing_indices.py
 # griffe2md links every type name to an anchor, though the page has none for most of them.
 API_PAGE := $(BIN)/griffe2md --format-md cuseq | sed -E 's/\[([^][]*)\]\(\#[^)]*\)/\1/g' \
   | $(BIN)/ruff format --stdin-filename docs/api.md
 # An install compiles the CPU kernels, so it is repeated when they change.
 INSTALLED := setup.cfg setup.py $(wildcard kernels_cpp/*)
-WITHOUT_TORCH := batch batching bert crf decoding demo exchange/test_lists.py exchange/test_pickles.py layout \
-  paddle_rnn ragged linear_scan rows segment spans trust/test_rules.py views
+WITHOUT_TORCH := batch batching bert crf decoding demo exchange/test_lists.py exchange/test_pickles.py hmm \
+  layout paddle_rnn ragged linear_scan rows segment spans trust/test_rules.py views
 CHART_SUITES := ctc dense episodes gru lstm sums tagger training viterbi
 
 .PHONY: demo test test-slow test-widths test-oldest test-gpu sanitize-gpu gpu-bundle bench bench-published chart docs lint
@@ -48,7 +48,7 @@ test-widths: $(VENV)/.dev
 test-oldest: BIN := .venv-oldest/bin
 test-oldest:
 	PYENV_VERSION=3.10 python3.10 -m venv .venv-oldest
-	CUSEQ_BUILDS=baseline $(BIN)/python -m pip install --quiet --editable ".[bert,demo,nvrtc]" "numpy==2.0.0" \
+	CUSEQ_BUILDS=baseline $(BIN)/python -m pip install --quiet --editable ".[bert,demo,hmm,nvrtc]" "numpy==2.0.0" \
 	  awkward hmmlearn hypothesis ml_dtypes pyarrow pytest pytest-xdist scipy
 	$(PYTEST) -m "not slow and not emulated and not cuda" $(WITHOUT_TORCH:%=tests/%) $(ARGS)
 
@@ -88,7 +88,7 @@ $(VENV)/.demo: $(INSTALLED) | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: $(INSTALLED) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[bert,demo,dev,torch,$(or $(CUDA),nvrtc)]" $(TORCH)
+	$(BIN)/python -m pip install --quiet --editable ".[bert,demo,dev,hmm,torch,$(or $(CUDA),nvrtc)]" $(TORCH)
 	touch $@
 
 .venv-published/.published: $(INSTALLED)

@@ -97,6 +97,6 @@ if not _typing.TYPE_CHECKING:  # with `__getattr__`, a type checker would accept
 
     def __getattr__(name: str) -> object:
         """Import `cuseq.torch` and the other submodules on first use."""
-        if name not in ("bert", "distributed", "paddle", "torch"):
+        if name not in ("bert", "distributed", "hmm", "paddle", "torch"):
             raise AttributeError(f"module 'cuseq' has no attribute {name!r}")
         return _importlib.import_module(f"cuseq.{name}")

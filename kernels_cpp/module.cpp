@@ -16,6 +16,8 @@
 #include "ctc_sums.h"
 #include "groups.h"
 #include "gru_cell.h"
+#include "hmm_emissions.h"
+#include "hmm_few_states.h"
 #include "linear_scan.h"
 #include "lstm_cell.h"
 #include "pooling.h"
@@ -149,6 +151,13 @@ void add_decoding() {
   add<best_text>("best_text");
 }
 
+void add_hmm() {
+  add<expect_few_states>("expect_few_states");
+  add<normal_densities>("normal_densities");
+  add<normal_moments>("normal_moments");
+  add<count_symbols>("count_symbols");
+}
+
 void add_all() {
   exports = new Exports;
   add_floats<float>("float32");
@@ -181,6 +190,7 @@ void add_all() {
   add<roll_rows>("roll");
   add<group_rows>("group_rows");
   add_decoding();
+  add_hmm();
   add<Crew::borrow>("borrow_team");
   add<widest_vector>("widest_vector");
   add<has_vnni>("has_vnni");

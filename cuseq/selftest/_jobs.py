@@ -8,7 +8,7 @@ import numpy as np
 import cuseq
 from cuseq._device import Array
 from cuseq._device.optional import require
-from cuseq._ops import bert, pooling
+from cuseq._ops import bert, hmm, pooling
 
 Put: TypeAlias = Callable[[Array], Array]
 Results: TypeAlias = tuple[Any, ...]  # arrays and Raggeds
@@ -146,6 +146,26 @@ def crf_gradients(tags: int, put: Put) -> Results:
     emissions = _batch(put, _SHORT, tags)
     gold = cuseq.Ragged(np.random.default_rng(0).integers(0, tags, sum(_SHORT)), emissions.lod)
     return cuseq.crf_gradients(emissions, gold, put(_random(tags, tags)))
+
+
+def long_crf_gradients(put: Put) -> Results:
+    emissions = _batch(put, (3, 0, 100), 5)  # which is cut into chunks, where that is forced
+    gold = cuseq.Ragged(np.random.default_rng(0).integers(0, 5, 103), emissions.lod)
+    return cuseq.crf_gradients(emissions, gold, put(_random(5, 5)))
+
+
+def hmm_step(put: Put) -> Results:
+    """The operations of one iteration, for which the estimators would need scikit-learn."""
+    lod, states, features = cuseq.LoD.from_lengths(_SHORT * 20), 3, 4
+    x, means = put(_random(360, features, dtype="float64")), put(_random(states, features, dtype="float64"))
+    chances = put(np.random.default_rng(0).dirichlet(np.ones(states), 1 + states))
+    results = []
+    for whitening in (np.full((states, features), 0.5), np.tril(_random(states, features, features, dtype="float64"))):
+        densities = put(np.zeros((len(x), states)))
+        hmm.normal_densities(x, False, hmm.Normals(means, put(whitening), means), densities)
+        _, marginals, counts = hmm.expect(densities, lod, chances, {})
+        results += [counts, *hmm.normal_moments(x, False, marginals, means, whitening.ndim == 3)]
+    return *results, hmm.count_symbols(marginals, hmm.Symbols(put(np.arange(len(x)) % 7), 7))
 
 
 def ctc_gradients(scale: float, put: Put) -> Results:

@@ -1,3 +1,4 @@
+import ast
 from pathlib import Path
 
 import nbclient
@@ -24,6 +25,12 @@ def test_the_tour_runs_and_draws_each_class(monkeypatch):
 def test_the_click_logs_features_equal_those_of_polars(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert "All 10 features of" in executed("clicks.ipynb", monkeypatch)[-1]["text/plain"]
+
+
+def test_the_regimes_of_the_index_are_found_and_plotted(monkeypatch):
+    *outputs, crisis_days = executed("regimes.ipynb", monkeypatch)
+    assert "image/png" in outputs[-1]
+    assert {2002, 2008, 2009} < ast.literal_eval(crisis_days["text/plain"]).keys()
 
 
 @pytest.mark.slow

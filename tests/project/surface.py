@@ -4,7 +4,7 @@ import importlib
 import inspect
 from typing import NamedTuple
 
-MODULES = ("cuseq", "cuseq.torch", "cuseq.paddle", "cuseq.bert", "cuseq.distributed")
+MODULES = ("cuseq", "cuseq.hmm", "cuseq.torch", "cuseq.paddle", "cuseq.bert", "cuseq.distributed")
 RETURNED_ONLY = {"Route"}  # their constructors are private
 
 
@@ -25,7 +25,9 @@ def entries():
 
 
 def _members(owner, cls):
-    ours = {name for base in cls.__mro__ if base.__module__.startswith("cuseq") for name in vars(base)}
+    """What a class inherits from a public one is listed there. scikit-learn adds the `set_..._request` methods."""
+    bases = [base for base in cls.__mro__[1:] if base.__module__.startswith("cuseq") and base.__module__ not in MODULES]
+    ours = {name for base in (cls, *bases) for name in vars(base) if not name.endswith("_request")}
     for name in sorted(ours - set(cls._fields if issubclass(cls, tuple) else ())):
         if name == "__call__" or not name.startswith("_"):
             value = getattr(cls, name)

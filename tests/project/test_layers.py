@@ -9,7 +9,7 @@ import pytest
 from tests.conftest import ROOT
 
 PACKAGE = ROOT / "cuseq"
-ADAPTERS = ["paddle", "bert", "torch", "distributed"]
+ADAPTERS = ["paddle", "bert", "hmm", "torch", "distributed"]
 LAYERS = [
     ["demo", "selftest"],
     ADAPTERS,

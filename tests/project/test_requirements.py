@@ -25,6 +25,6 @@ def test_numpy_is_new_enough_for_cupys_bfloat16(name):
 def test_make_asks_for_a_pytorch_that_suits_the_driver(tmp_path, cuda, torch):
     command = ["make", "--dry-run", "test", f"CUDA={cuda}", f"VENV={tmp_path}"]
     planned = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    assert f'".[bert,demo,dev,torch,{cuda or "nvrtc"}]" torch=={torch}\n' in planned
+    assert f'".[bert,demo,dev,hmm,torch,{cuda or "nvrtc"}]" torch=={torch}\n' in planned
     assert torch in extra("torch")["torch"]
     assert "torch" not in extra("dev")

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 NOT_ARRAYS = {"dtype", "stream", "fill", "name", "place"}
 # What takes tensors for autograd, one library's own layout or a model, and the records that functions return.
 TESTED_ELSEWHERE = (
-    "torch.", "distributed.", "GRU.from_", "LSTM.from_", "CRFExpectations", "LSTMGradients", "CTCGradients",
+    "torch.", "distributed.", "hmm.", "GRU.from_", "LSTM.from_", "CRFExpectations", "LSTMGradients", "CTCGradients",
     "Batch.from_arrow", "Ragged.from_arrow", "Ragged.from_awkward", "Ragged.from_jagged",
     "Ragged.from_packed", "AllowedTransitions", "CRFGradients", "GRUGradients", "PackedRows", "bert.PaddedBatch",
 )  # fmt: skip
