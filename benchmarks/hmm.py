@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Bench, Contender, Goal
+from benchmarks.harness import Bench, Contender, Goal, Turns
 
 _LONG, _BATCHES, _SHORT, _OTHERS = (
     "HMM fit, a long series",
@@ -29,6 +29,7 @@ _SERIES = (
     (1_000_000, 3, 2),
 )  # rows, states, features
 _SIZES = (5, 4), (15, 30), (64, 16)  # states and features
+_MANY_SEQUENCES = 100  # on which hmmlearn takes seconds, so that a warm-up call would change nothing
 _OTHER_KINDS = "CategoricalHMM", "MultinomialHMM", "PoissonHMM", "GMMHMM"
 _MIX, _TRIALS, _STAY = 3, 20, 10  # the last is the rows for which the data keeps a state
 
@@ -72,6 +73,7 @@ def _compare(
         ours=fitting(hmm, bench.put(x)),
         baselines={mode: functools.partial(hmmlearn, mode) for mode in _MODES},
         tolerance=1e-7,
+        turns=Turns(3, 0.15, warm=len(lengths) < _MANY_SEQUENCES),
     )
 
 

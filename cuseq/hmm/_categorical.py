@@ -1,5 +1,6 @@
 """Emissions that are one symbol a row."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -110,15 +111,22 @@ class _Categories:
         self._device, self._xp, self._params = data.device, data.xp, model.params
         self._is_by_state = hmm.is_by_state(data.device, states)
         self._symbols = hmm.Symbols(data.xp.fmin(data.values[:, 0], count).astype(np.int64), count + 1)
-        self._pseudocounts = data.device.upload(prior(model, "emissionprob_prior", (states, count)) - 1)
+        self._prior = prior(model, "emissionprob_prior", (states, count))
         self.attributes = {"emissionprob_": data.device.upload(model.emissionprob_)}
 
+    @functools.cached_property
+    def _pseudocounts(self) -> Array:
+        return self._device.upload(self._prior - 1)
+
     def log_densities(self) -> Array:
-        xp, chances = self._xp, self.attributes["emissionprob_"]
+        xp, chances, symbols = self._xp, self.attributes["emissionprob_"], self._symbols.values
+        count = chances.shape[1]
+        if len(symbols) < count:  # as when one sentence is tagged
+            return xp.where(symbols < count, log_of(chances.take(xp.minimum(symbols, count - 1), axis=1)), 0.0).T
         table = xp.concatenate([log_of(chances), xp.zeros((len(chances), 1))], axis=1)
         if self._is_by_state:
-            return table.take(self._symbols.values, axis=1).T
-        return self._device.contiguous(table.T).take(self._symbols.values, axis=0)
+            return table.take(symbols, axis=1).T
+        return self._device.contiguous(table.T).take(symbols, axis=0)
 
     def update(self, marginals: Array) -> None:
         if "e" in self._params:

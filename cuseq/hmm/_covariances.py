@@ -1,8 +1,11 @@
 """Checking, factorising and updating covariances, on any device.
 
 They are *diagonal*, of shape (components, features), or *full*, of (components, features, features). A feature's
-*pivot* is its variance given the features before it. An update that would make a pivot 0, as a constant or a copied
-feature does, keeps the pivot that it had. So no covariance becomes singular, and the likelihood still rises.
+*pivot* is its variance given the features before it. If an update would leave a pivot that is only rounding, as a
+constant or a copied feature does, it keeps the pivot that it had. So no covariance becomes singular.
+
+A pivot is the variance of a weighted sum of features, which is a row of the inverse of L in L D Lᵀ. Its rounding is in
+proportion to its *scale*: the variance that the sum would have if none of its terms cancelled.
 """
 
 import math
@@ -14,8 +17,9 @@ from cuseq._device import Array, device_of
 from cuseq._ops.hmm import Normals
 
 TYPES = "spherical", "diag", "full", "tied"
-_ROUNDING = 1e-13  # a pivot below this share of the sums that it came from is 0
-_LEAST_KEPT = 1e-10  # the share of its variance that such a pivot gets at least
+_CANCELLATION = 1e-13  # a pivot below this share of the sums of squares that it came from is 0
+_LEAST_SHARE = 1e-11  # and so is one below this share of its scale
+_KEPT_SHARE = 1e-9  # of its scale, which such a pivot gets at least
 _FIRST_PIVOT = 1e-7  # for a covariance that is singular from the start, as in hmmlearn
 _RESOLUTION = 1e-28  # a variance below this share of the data's squares is only their rounding
 
@@ -35,10 +39,14 @@ class Factored(NamedTuple):
 def check_positive(name: str, covariances: Array, is_full: bool, allows_zero: bool = False) -> None:
     if is_full and not np.allclose(covariances, covariances.swapaxes(-1, -2)):
         raise ValueError(f"{name} must be symmetric")
-    variances = np.linalg.eigvalsh(covariances) if is_full else covariances
-    if (variances < 0).any() or not (allows_zero or variances.all()):
-        what = "an eigenvalue" if is_full else "a variance"
-        raise ValueError(f"{name} must be positive definite, but has {what} of {variances.min():g}")
+    variances = np.diagonal(covariances, axis1=-2, axis2=-1) if is_full else covariances
+    if variances.min() < 0 or not (allows_zero or variances.all()):
+        raise ValueError(f"{name} must be positive definite, but has a variance of {variances.min():g}")
+    if is_full:  # as correlations, or features of large units would swamp the others
+        deviations = np.sqrt(np.where(variances > 0, variances, 1))
+        least = np.linalg.eigvalsh(covariances / deviations[..., None] / deviations[..., None, :]).min()
+        if least <= (-_LEAST_SHARE if allows_zero else 0):
+            raise ValueError(f"{name} must be positive definite, but its correlations have an eigenvalue of {least:g}")
 
 
 def factored(covariances: Array) -> Factored:
@@ -47,32 +55,52 @@ def factored(covariances: Array) -> Factored:
 
 def refactored(covariances: Array, before: Factored, raw_variances: Array, means: Array) -> Factored:
     """`raw_variances` are about the means before the update, and so tell how much was lost to cancellation."""
-    return _factored(covariances, before.pivots, _ROUNDING * raw_variances + _RESOLUTION * means * means)
+    return _factored(covariances, before.pivots, _CANCELLATION * raw_variances + _RESOLUTION * means * means)
 
 
 def _factored(covariances: Array, kept: Array | float, noise: Array | float) -> Factored:
     xp = device_of(covariances).xp
-    variances = diagonals(covariances)
-    least = xp.maximum(noise + _ROUNDING * variances, 1e-280)
-    kept = xp.maximum(kept, _LEAST_KEPT * variances)
+    least = xp.maximum(noise, 1e-280)
     if covariances.ndim == 2:
-        pivots = xp.where(variances > least, variances, kept)
+        pivots = xp.where(covariances > least, covariances, kept)
         return Factored(pivots, pivots, pivots**-0.5)
+    if xp is np and (quick := _by_lapack(covariances, least)):
+        return quick
     pivots, raised, inverse = eliminated(covariances, least, kept)
     mended = covariances + raised[:, :, None] * xp.eye(pivots.shape[1])
     return Factored(mended, pivots, inverse * pivots[:, :, None] ** -0.5)
 
 
-def eliminated(matrices: Array, least: Array, kept: Array) -> tuple[Array, Array, Array]:
-    """Factorise symmetric matrices as L D Lᵀ. A pivot that is not above `least` is raised to `kept`.
+def _by_lapack(covariances: Array, least: Array | float) -> Factored | None:
+    """None if some pivot must be raised."""
+    try:
+        lower = np.linalg.cholesky(covariances)
+    except np.linalg.LinAlgError:
+        return None
+    deviations, pivots = np.sqrt(diagonals(covariances)), np.square(diagonals(lower))
+    scaled = np.tril(np.linalg.inv(lower / deviations[:, :, None]))  # which whitens the features of variance 1
+    scales = pivots * np.square(np.abs(scaled).sum(axis=2))
+    is_sound = (pivots > least + _LEAST_SHARE * scales).all()
+    return Factored(covariances, pivots, scaled / deviations[:, None, :]) if is_sound else None
+
+
+def eliminated(
+    matrices: Array, least: Array | float, kept: Array | float, share: float = _LEAST_SHARE
+) -> tuple[Array, Array, Array]:
+    """Factorise symmetric matrices as L D Lᵀ. A pivot must exceed `least` and a `share` of its scale, or is `kept`.
 
     Returns the diagonal of D, what was added to each matrix's diagonal, and the inverse of L.
     """
     xp, size = device_of(matrices).xp, matrices.shape[1]
     rows = xp.concatenate([matrices, xp.broadcast_to(xp.eye(size), matrices.shape)], axis=2)
-    pivots = xp.empty(matrices.shape[:2])
+    pivots, deviations = xp.zeros(matrices.shape[:2]), xp.sqrt(abs(diagonals(matrices)))
+    least, kept = pivots + least, pivots + kept
     for at in range(size):
-        pivots[:, at] = xp.where(rows[:, at, at] > least[:, at], rows[:, at, at], kept[:, at])
+        pivot, scale = rows[:, at, at], xp.square((abs(rows[:, at, size:]) * deviations).sum(axis=1))
+        pivots[:, at] = xp.where(
+            pivot > least[:, at] + share * scale, pivot, xp.maximum(kept[:, at], _KEPT_SHARE * scale)
+        )
+        deviations[:, at] = xp.maximum(deviations[:, at], xp.sqrt(pivots[:, at]))
         live = slice(at + 1, size + at + 1)  # the columns that still change
         rows[:, at + 1 :, live] -= (rows[:, at + 1 :, at] / pivots[:, at, None])[:, :, None] * rows[:, at, None, live]
     return pivots, pivots - diagonals(rows[:, :, :size]), rows[:, :, size:]

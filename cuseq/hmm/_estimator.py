@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import copyreg
 import functools
 import logging
 import math
@@ -24,6 +25,10 @@ from cuseq.hmm._parameters import count_of, draw_from, one_of, probabilities
 from cuseq.hmm._starts import Start, starts
 
 _ALGORITHMS = "viterbi", "map"
+_HMMLEARNS_HOOKS = {
+    *("_init", "_do_estep", "_do_mstep", "_compute_likelihood", "_compute_log_likelihood"),
+    *("_initialize_sufficient_statistics", "_accumulate_sufficient_statistics", "_generate_sample_from_state"),
+}
 _logger = logging.getLogger("cuseq.hmm")
 Model = TypeVar("Model", bound="BaseHMM")
 
@@ -101,20 +106,16 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
         if not data.rows:
             raise ValueError("X has no rows to fit")
         monitor, letters = self._monitor_for_fit(), self._letters_to_start()
-        given, best, best_score = dict(vars(self)), None, -math.inf
+        given, best, best_score = dict(vars(self)), {}, -math.inf
         with data.device, contextlib.closing(Progress(0 if monitor.verbose else math.inf)) as progress:
-            for number, start in enumerate(starts(data, self.random_state, self.n_init), 1):
-                with self._restored_on_error(given):
-                    self._start(data, start, letters)
-                    chain, emissions = HiddenChain(self, data), self._emissions(data)
-                label = f"iterations of start {number}" if self.n_init > 1 else "iterations"
-                self._iterate(data, chain, emissions, progress, label)
-                if self.n_init > 1:
-                    score = chain.log_likelihoods(emissions.log_densities()).sum()
-                    if best is None or score > best_score:
-                        best, best_score = dict(vars(self), _monitor=copy.deepcopy(monitor)), score
+            try:
+                for number, start in enumerate(starts(data, self.random_state, self.n_init), 1):
                     self.__dict__.update(given)
-        self.__dict__.update(best or {})
+                    score = self._fit_once(data, start, letters, progress, number)
+                    if score > best_score:
+                        best, best_score = dict(vars(self), _monitor=copy.deepcopy(monitor)), score
+            finally:
+                self.__dict__.update(best)
         return self
 
     def score(self, X: Any, lengths: Any = None) -> float:
@@ -266,11 +267,19 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
             >>> cuseq.hmm.CategoricalHMM(n_iter=1).fit([[0], [1]]).monitor_.iter
             1
         """
-        return vars(self).get("_monitor") or ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
+        if "_monitor" not in vars(self):
+            self.monitor_ = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
+        return self._monitor
 
     @monitor_.setter
     def monitor_(self, monitor: ConvergenceMonitor) -> None:
-        self._monitor, self._has_own_monitor = monitor, True
+        self._monitor = monitor
+        self._monitored = {name: getattr(self, name) for name in ("tol", "n_iter", "verbose")}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if hooks := sorted(_HMMLEARNS_HOOKS.intersection(vars(cls))):
+            raise TypeError(f"{cls.__name__} overrides {hooks[0]}, a private method of hmmlearn that cuseq never calls")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "startprob_")
@@ -281,6 +290,8 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if type(self).__module__ != "cuseq.hmm":  # a subclass may have any constructor
+            return copyreg.__newobj__, (type(self),), vars(self)  # type: ignore[attr-defined]
         settings = self.get_params(deep=False)
         fitted = {name: value for name, value in vars(self).items() if name not in settings}
         return functools.partial(type(self), **settings), (), fitted
@@ -294,8 +305,8 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
         count_of(self, "n_init")
         count_of(self, "n_iter", least=0)
         one_of("implementation", self.implementation, ("log", "scaling"))
-        if not isinstance(self.tol, numbers.Real) or math.isnan(self.tol):
-            raise ValueError(f"tol must be a number, not {self.tol!r}")
+        if not isinstance(self.tol, numbers.Real):
+            raise TypeError(f"tol must be a number, not {self.tol!r}")
         known = "st" + "".join(self._NAMES)
         if unknown := set(self.params) - set(known):
             raise ValueError(f"params may have the letters {known!r}, but has {min(unknown)!r}")
@@ -306,7 +317,7 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
         self._check_emissions()
 
     def _checked_transitions(self) -> Array:
-        return probabilities(self, "transmat_", n_components=self.n_components, n_components_=self.n_components)
+        return probabilities(self, "transmat_", n_components=self.n_components, n_components_again=self.n_components)
 
     def _take_features(self, data: Observations) -> None:
         """Learn their number from the data of a fit, unless it is known."""
@@ -322,9 +333,13 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
         return {"s": states - 1, "t": states * (states - 1), **self._free_parameters()}
 
     def _monitor_for_fit(self) -> ConvergenceMonitor:
-        if not getattr(self, "_has_own_monitor", False):
-            self._monitor = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
-        return self._monitor
+        """It gets the settings that have changed since it was made, as in a grid search."""
+        monitor = self.monitor_
+        for name, before in self._monitored.items():
+            if getattr(self, name) != before:
+                setattr(monitor, name, getattr(self, name))
+        self.monitor_ = monitor
+        return monitor
 
     def _letters_to_start(self) -> str:
         names = {"s": "startprob_", "t": "transmat_", **self._NAMES}
@@ -337,7 +352,8 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
         )
 
     @contextlib.contextmanager
-    def _restored_on_error(self, attributes: dict[str, Any]) -> Iterator[None]:
+    def _restored_on_error(self) -> Iterator[None]:
+        attributes = dict(vars(self))
         try:
             yield
         except BaseException:
@@ -363,6 +379,16 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
             _logger.warning(
                 "%d numbers are too few for %d parameters: expect a degenerate solution", data.values.size, free
             )
+
+    def _fit_once(self, data: Observations, start: Start, letters: str, progress: Progress, number: int) -> float:
+        """Returns the log-likelihood at the end, if there are other starts to compare it with."""
+        with self._restored_on_error():
+            self._start(data, start, letters)
+            chain, emissions = HiddenChain(self, data), self._emissions(data)
+        self._iterate(
+            data, chain, emissions, progress, f"iterations of start {number}" if self.n_init > 1 else "iterations"
+        )
+        return chain.log_likelihoods(emissions.log_densities()).sum() if self.n_init > 1 else -math.inf
 
     def _iterate(
         self, data: Observations, chain: HiddenChain, emissions: Emissions, progress: Progress, label: str

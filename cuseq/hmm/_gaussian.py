@@ -16,6 +16,7 @@ from cuseq.hmm._parameters import LEAST_WEIGHT, attribute, fitted, numbers, one_
 from cuseq.hmm._starts import Start
 
 _LEAST_DIAGONAL_WEIGHT = 1e-5  # hmmlearn divides a variance's sum by no less
+_LEAST_FULL_WEIGHT = 1e-200  # the prior over a smaller one could overflow
 
 
 class GaussianHMM(BaseHMM):
@@ -91,7 +92,7 @@ class GaussianHMM(BaseHMM):
 
     @covars_.setter
     def covars_(self, given: Any) -> None:
-        array = numbers("covars_", given)
+        array = numbers("covars_", given).copy()
         self._check_covariances(array, None)
         covariances.check_positive("covars_", array, self._is_full)
         self._covars_ = array
@@ -105,9 +106,11 @@ class GaussianHMM(BaseHMM):
         if self._is_full:
             features = features or (array.shape[-1] if array.ndim else None)
             states = {"n_components": self.n_components} if self.covariance_type == "full" else {}
-            shaped(name, array, **states, n_features=features, n_features_=features)
+            shaped(name, array, **states, n_features=features, n_features_again=features)
         elif self.covariance_type == "diag" or array.size > self.n_components:  # a fit repeats a spherical variance
-            shaped(name, array, n_components=self.n_components, n_features=features)
+            shaped(
+                name, array, n_components=self.n_components, n_features=None if array.shape[1:] == (1,) else features
+            )
         else:
             shaped(name, array.reshape(-1), n_components=self.n_components)
 
@@ -117,19 +120,13 @@ class GaussianHMM(BaseHMM):
         self._check_covariances(fitted(self, "_covars_"), self.n_features)
 
     def _start_emissions(self, start: Start, letters: str) -> None:
-        states, is_full = self.n_components, self._is_full
+        states, features = self.n_components, self.n_features
         if "m" in letters:
-            self.means_ = start.clusters(start.rows, states).cluster_centers_
+            self.means_ = start.states(states)[0].cluster_centers_
         if "c" in letters:
-            whole = start.covariance(self.min_covar)
-            one = (
-                whole
-                if is_full
-                else np.diag(whole)
-                if self.covariance_type == "diag"
-                else np.full(len(whole), whole.mean())
-            )
-            self._covars_ = one if self.covariance_type == "tied" else np.stack([one] * states)
+            shape = (features,) * (1 + self._is_full)
+            shape = shape if self.covariance_type == "tied" else (states, *shape)
+            self._covars_ = np.full(shape, start.covariance(self.covariance_type, self.min_covar))
 
     def _each_covariance(self) -> Array:
         """Diagonal or full ones, for each state or, if they are tied, for all."""
@@ -183,25 +180,31 @@ class _Gaussians:
             self._update_covariances(moments, before)
 
     def _update_covariances(self, moments: hmm.Moments, before: Array) -> None:
-        is_full, means, kept = self._is_full, self.attributes["means_"], self._factored.covariances
+        is_full, means = self._is_full, self.attributes["means_"]
         # The moments about the new means, from those about the old, in a form that stays symmetric.
         step = means - before
         cross = products(moments.first - 0.5 * moments.weights * step, step, is_full)
         sums = moments.second - (cross + (cross.swapaxes(1, 2) if is_full else cross))
         if self._has_means_prior:
             sums += squares(self._means_weight**0.5 * (means - self._means_prior), is_full)
-        weights, raw = moments.weights, diagonals(moments.second)
+        weights, raw, sizes = moments.weights, diagonals(moments.second), abs(means)
         if self._type == "tied":
             sums, weights, raw = (each.sum(axis=0, keepdims=True) for each in (sums, weights, raw))
-            means = abs(means).min(axis=0, keepdims=True)
-        sums, weights = sums + self._covars_prior, weights + self._covars_weight
-        if self._type == "spherical":
-            sums, weights, raw, means = (each.mean(axis=1, keepdims=True) for each in (sums, weights, raw, abs(means)))
+            sizes = sizes.min(axis=0, keepdims=True)
+        self._divide(sums + self._covars_prior, weights + self._covars_weight, raw, sizes)
 
-        divisors = self._xp.maximum(weights, LEAST_WEIGHT if is_full else _LEAST_DIAGONAL_WEIGHT)
-        if is_full:
-            updated = self._xp.where(weights[:, :1, None] > LEAST_WEIGHT, sums / divisors[:, :1, None], kept)
+    def _divide(self, sums: Array, weights: Array, raw: Array, sizes: Array) -> None:
+        """Make covariances of these sums of squares. Those that have no weight stay as they are."""
+        xp, before = self._xp, self._factored
+        if self._type == "spherical":
+            sums, weights, raw, sizes = (each.mean(axis=1, keepdims=True) for each in (sums, weights, raw, sizes))
+        if self._is_full:
+            divisors = xp.maximum(weights, _LEAST_FULL_WEIGHT)
+            updated = xp.where(
+                weights[:, :1, None] > _LEAST_FULL_WEIGHT, sums / divisors[:, :1, None], before.covariances
+            )
         else:
-            updated = self._xp.where(weights > LEAST_WEIGHT, sums / divisors, kept)
-        self._factored = covariances.refactored(updated, self._factored, raw / divisors, means)
+            divisors = xp.maximum(weights, _LEAST_DIAGONAL_WEIGHT)
+            updated = xp.where(weights > LEAST_WEIGHT, sums / divisors, before.covariances)
+        self._factored = covariances.refactored(updated, before, raw / divisors, sizes)
         self.attributes["_covars_"] = self._factored.covariances[0 if self._type == "tied" else ...]

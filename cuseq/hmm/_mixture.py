@@ -93,7 +93,7 @@ class GMMHMM(BaseHMM):
         states, mix = {"n_components": self.n_components}, {"n_mix": count_of(self, "n_mix")}
         features = {"n_features": self.n_features}
         if self._is_full:
-            features["n_features_"] = self.n_features
+            features["n_features_again"] = self.n_features
         return (
             states
             | ({} if self.covariance_type == "tied" else mix)
@@ -115,24 +115,18 @@ class GMMHMM(BaseHMM):
         if "m" in letters:
             self.means_ = self._first_means(start)
         if "c" in letters:
-            whole = start.covariance(self.min_covar)
-            self.covars_ = np.full(
-                shape, {"diag": np.diag(whole), "spherical": whole.mean()}.get(self.covariance_type, whole)
-            )
+            self.covars_ = np.full(shape, start.covariance(self.covariance_type, self.min_covar))
 
     def _first_means(self, start: Start) -> Array:
-        """Clusters within clusters. A state with too few rows for that gets means at random."""
-        states = start.clusters(start.rows, self.n_components)
-        labels, means = states.predict(start.rows), []
-        for own in (start.rows[labels == state] for state in range(self.n_components)):
-            if len(own) >= self.n_mix:
+        """Clusters within clusters. A state with too few rows for that gets means at random about its own."""
+        states, rows = start.states(self.n_components)
+        labels, means = states.predict(rows), []
+        for state, centre in enumerate(states.cluster_centers_):
+            if len(own := rows[labels == state]) >= self.n_mix:
                 means.append(start.clusters(own, self.n_mix).cluster_centers_)
             else:
                 noise = start.random().standard_normal((self.n_mix, self.n_features))
-                means.append(
-                    states.cluster_centers_.mean(axis=0)
-                    + noise @ covariances.colouring(start.covariance(self.min_covar))
-                )
+                means.append(centre + 0.1 * noise * np.sqrt(start.covariance("diag", self.min_covar)))
         return np.stack(means)
 
     def _each_covariance(self) -> Array:

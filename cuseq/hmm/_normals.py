@@ -14,7 +14,7 @@ import numpy as np
 from cuseq._device import CPU, Array
 from cuseq._ops import hmm
 from cuseq._ops.hmm import Moments, Normals
-from cuseq.hmm._covariances import diagonals, eliminated
+from cuseq.hmm._covariances import eliminated
 from cuseq.hmm._observations import Observations
 from cuseq.hmm._parameters import product
 
@@ -111,8 +111,7 @@ class NormalRows:
         deviations[places] = 0
         # The precision of the missing values, given the others, is their own block of the whole precision.
         blocks = precision[missing[:, :, None], missing[:, None, :]]
-        rounding = np.finfo(np.float64).eps * diagonals(blocks)
-        pivots, _, inverse = eliminated(blocks, rounding, rounding)
+        pivots, _, inverse = eliminated(blocks, 0.0, 0.0, share=np.finfo(np.float64).eps)
         spread = inverse * pivots[:, :, None] ** -0.5
         pulls = (spread * product(deviations, precision)[places][:, None, :]).sum(axis=2)
         deviations[places] = -(spread * pulls[:, :, None]).sum(axis=1)

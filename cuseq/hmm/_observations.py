@@ -12,8 +12,9 @@ from cuseq._device import CPU, Array, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._interop import as_array
 from cuseq._interop.columns import is_a
+from cuseq._interop.foreign import on_host
 from cuseq._interop.tables import is_table
-from cuseq._layout.lod import LoD, check_rows, lod_of_lengths
+from cuseq._layout.lod import LoD, check_rows
 from cuseq._ragged import Ragged
 
 _LARGEST = 1e140  # so that sums of squares stay finite
@@ -92,7 +93,7 @@ def _array_of(given: Any, lengths: Any) -> Array:
     is_ragged = isinstance(given, Ragged)
     if is_ragged and lengths is not None:
         raise TypeError("X is a Ragged, which has its own lengths; leave out lengths")
-    array = as_array("X", given.values if is_ragged else given)
+    array = as_array("X", given.values if is_ragged else _with_nan_for_nulls(given))
     if is_ragged and array.ndim == 1:
         array = array[:, None]
     if array.ndim != 2 or not array.shape[1] or not (is_ragged or len(array)):
@@ -103,8 +104,33 @@ def _array_of(given: Any, lengths: Any) -> Array:
     return array
 
 
+def _with_nan_for_nulls(given: Any) -> Any:
+    """Integers have no NaN, so they become floats first."""
+    if isinstance(given, np.ma.MaskedArray) and given.dtype.kind in "biuf":
+        return np.ma.filled(given.astype(np.float64), np.nan)
+    if is_a(given, "pandas", "DataFrame"):
+        return given.apply(lambda column: column.astype(np.float64) if column.dtype.kind in "biu" else column)
+    if is_a(given, "polars", "DataFrame"):
+        polars = sys.modules["polars"]
+        return given.cast({polars.selectors.integer() | polars.selectors.boolean(): polars.Float64})
+    if is_table(given):
+        pyarrow = sys.modules["pyarrow"]
+        is_whole = [
+            pyarrow.types.is_integer(field.type) or pyarrow.types.is_boolean(field.type) for field in given.schema
+        ]
+        columns = [
+            each.cast("float64", safe=False) if whole else each
+            for each, whole in zip(given.columns, is_whole, strict=True)
+        ]
+        return pyarrow.table(columns, given.column_names)
+    return given
+
+
 def _lod_of(lengths: Any, rows: int) -> LoD:
-    return lod_of_lengths([rows] if lengths is None else lengths)
+    """As in hmmlearn, `lengths` may have any shape."""
+    if isinstance(lengths, LoD):
+        return lengths
+    return LoD.from_lengths([rows] if lengths is None else on_host("lengths", lengths).reshape(-1))
 
 
 def _column_names(given: Any) -> list[str] | None:

@@ -1,6 +1,5 @@
 """Checking a model's attributes and priors, and the arithmetic that its updates share."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -8,17 +7,14 @@ from sklearn.exceptions import NotFittedError
 
 from cuseq._device import Array, Gpu, device_of
 from cuseq._interop.foreign import on_host
+from cuseq._layout.integers import whole_number
 
 # Less weight than this is none: its last digits would be lost to underflow.
-LEAST_WEIGHT = 1e-200
+LEAST_WEIGHT = 1e-290
 
 
 def count_of(model: Any, name: str, least: int = 1) -> int:
-    """A setting that must be an integer. As in scikit-learn, any other value is a `ValueError`."""
-    value = getattr(model, name)
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
-    return operator.index(value)
+    return whole_number(name, getattr(model, name), least)
 
 
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
@@ -28,11 +24,11 @@ def one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
 
 
 def numbers(name: str, value: Any) -> Array:
-    """A finite float64 copy, on the host."""
+    """Finite float64 on the host. It may be the caller's own array, so nothing may write to it."""
     array = on_host(name, value)
     if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         raise ValueError(f"{name} must hold finite numbers")
-    return array.astype(np.float64)
+    return array.astype(np.float64, copy=False)
 
 
 def fitted(model: Any, name: str) -> Array:
@@ -46,12 +42,14 @@ def attribute(model: Any, name: str, **sizes: int | None) -> Array:
 
 
 def shaped(name: str, array: Array, **sizes: int | None) -> Array:
-    """Check the axes of an array. A size of None is any but 0. An axis that repeats has `_` after its name."""
+    """Check the axes of an array. A size of None is any but 0. An axis that repeats has `_again` in its name."""
     fits = array.ndim == len(sizes) and all(
         n and size in (n, None) for n, size in zip(array.shape, sizes.values(), strict=True)
     )
     if not fits:
-        wanted = ", ".join(axis.rstrip("_") + ("" if size is None else f"={size}") for axis, size in sizes.items())
+        wanted = ", ".join(
+            axis.removesuffix("_again") + ("" if size is None else f"={size}") for axis, size in sizes.items()
+        )
         raise ValueError(f"{name} must have shape ({wanted}), not {array.shape}")
     return array
 
@@ -70,11 +68,11 @@ def probabilities(model: Any, name: str, **sizes: int | None) -> Array:
 
 
 def prior(model: Any, name: str, shape: tuple[int, ...], default: float = 0.0) -> Array:
-    """A setting that is one number or broadcasts to this shape, as an array of that shape."""
+    """A setting that is one number or broadcasts to this shape, as a view of that shape."""
     value = getattr(model, name)
     array = numbers(name, default if value is None else value)
     try:
-        return np.full(shape, array)
+        return np.broadcast_to(array, shape)
     except ValueError:
         raise ValueError(f"{name} must be a number or broadcast to the shape {shape}, but has {array.shape}") from None
 

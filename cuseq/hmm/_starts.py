@@ -8,12 +8,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from cuseq._device import Array
+from cuseq._ops import hmm
 from cuseq.hmm._observations import Observations
 
 SAMPLE_ROWS = 10_000
 _ALL_TRIES = 10  # of k-means, as in hmmlearn
 # Above SAMPLE_ROWS, k-means gets so many tries on so many rows, or it would take longer than the fit.
 _FEW_TRIES, _LEAST_ROWS, _ROWS_A_CLUSTER = 3, 2000, 40
+_FAR_ROWS = 500  # that are added to those, so that a rare regime is not missed
 
 
 class Start:
@@ -31,11 +33,11 @@ class Start:
     def rows(self) -> Array:
         """On the host: all rows, or a shuffled sample. Of those with missing values, the fuller ones, filled in."""
         data = self._data
-        rows = data.values
+        chosen: Any = slice(None)
         if self._is_sampled:
-            chosen = np.random.default_rng(self.random().randint(2**31)).choice(data.rows, SAMPLE_ROWS, replace=False)
-            rows = rows[data.device.upload(chosen)]
-        rows = data.device.download(rows)
+            generator = np.random.default_rng(self.random().randint(2**31))
+            chosen = data.device.upload(generator.choice(data.rows, SAMPLE_ROWS, replace=False))
+        rows = data.device.download(data.values[chosen])
         if not data.has_missing:
             return rows
         is_observed = ~np.isnan(rows)
@@ -44,20 +46,51 @@ class Start:
         is_kept = counts >= (np.median(counts[counts > 0]) if counts.any() else 0)
         return np.where(is_observed, rows, means)[is_kept]
 
-    def covariance(self, added: float) -> Array:
-        features = self.rows.shape[1]
-        return np.cov(self.rows.T, ddof=len(self.rows) > 1).reshape(features, features) + added * np.eye(features)
+    def covariance(self, kind: str, added: float) -> Array:
+        """The rows' own, with `added` on its diagonal: as a matrix, as that diagonal, or as the mean of its entries."""
+        features, degrees = self.rows.shape[1], int(len(self.rows) > 1)
+        if kind == "diag":
+            return self.rows.var(axis=0, ddof=degrees) + added
+        if kind == "spherical":
+            return self.rows.mean(axis=1).var(ddof=degrees) + added / features
+        return np.cov(self.rows.T, ddof=degrees).reshape(features, features) + added * np.eye(features)
+
+    def states(self, count: int) -> tuple[Any, Array]:
+        """A `KMeans` of all the data, and the rows that it was fitted on."""
+        if not self._is_sampled:
+            return self.clusters(self.rows, count), self.rows
+        sample = self.rows[: max(_LEAST_ROWS, _ROWS_A_CLUSTER * count)]
+        far = self._far_rows(_kmeans(sample, count, 1, self._seed).cluster_centers_)
+        rows = np.vstack([sample, far])
+        weights = np.repeat(
+            [self._data.rows / len(sample), 1], [len(sample), len(far)]
+        )  # the rows that each stands for
+        return _kmeans(rows, count, self._tries(), self._seed, weights), rows
 
     def clusters(self, rows: Array, count: int) -> Any:
-        """A fitted `KMeans`. Later starts try only once, so that they differ."""
-        from sklearn.cluster import KMeans
+        return _kmeans(rows, count, self._tries(), self._seed)
 
-        if len(rows) < count:
-            raise ValueError(f"k-means needs at least {count} rows to find that many means, but has {len(rows)}")
-        if self._is_sampled:
-            rows = rows[: max(_LEAST_ROWS, _ROWS_A_CLUSTER * count)]
-        tries = 1 if not self._is_first else _FEW_TRIES if self._is_sampled else _ALL_TRIES
-        return KMeans(count, n_init=tries, random_state=self._seed).fit(rows)
+    def _tries(self) -> int:
+        """Later starts try only once, so that they differ."""
+        return (_FEW_TRIES if self._is_sampled else _ALL_TRIES) if self._is_first else 1
+
+    def _far_rows(self, centres: Array) -> Array:
+        """Those of all the rows that lie furthest from the nearest centre."""
+        data = self._data
+        normals = hmm.Normals(*map(data.device.upload, (centres, np.ones(centres.shape), np.zeros(centres.shape))))
+        closeness = data.xp.empty((data.rows, len(centres)), order="F")
+        hmm.normal_densities.run(data.device, data.values, data.has_missing, normals, closeness)
+        furthest = np.sort(data.device.download(closeness.max(axis=1)).argpartition(_FAR_ROWS)[:_FAR_ROWS])
+        rows = data.device.download(data.values[data.device.upload(furthest)])
+        return np.where(np.isnan(rows), self.rows.mean(axis=0), rows)
+
+
+def _kmeans(rows: Array, count: int, tries: int, seed: Any, weights: Array = None) -> Any:
+    from sklearn.cluster import KMeans
+
+    if len(rows) < count:
+        raise ValueError(f"k-means needs at least {count} rows to find that many means, but has {len(rows)}")
+    return KMeans(count, n_init=tries, random_state=seed).fit(rows, sample_weight=weights)
 
 
 def starts(data: Observations, random_state: Any, count: int) -> Iterator[Start]:

@@ -98,10 +98,69 @@ def test_more_starts_keep_the_likeliest_and_share_what_was_given():
 
 def test_k_means_sees_only_a_sample_of_a_large_fit(monkeypatch):
     sizes, fit = [], KMeans.fit
-    monkeypatch.setattr(KMeans, "fit", lambda self, rows: sizes.append(len(rows)) or fit(self, rows))
+    monkeypatch.setattr(KMeans, "fit", lambda self, rows, **more: sizes.append(len(rows)) or fit(self, rows, **more))
     x = np.repeat([0.0, 10, 20], 40_000)[:, None] + np.random.default_rng(0).normal(size=(120_000, 1))
     assert_allclose(np.sort(hmm.GaussianHMM(3, random_state=0, n_iter=0).fit(x).means_[:, 0]), [0, 10, 20], atol=0.2)
-    assert sizes == [2000]
+    assert sizes == [2000, 2500]
+
+
+@pytest.mark.parametrize("kind", [hmm.GaussianHMM, hmm.GMMHMM])
+def test_a_rare_regime_gets_a_first_mean_in_a_large_fit(device, kind):
+    rng = np.random.default_rng(0)
+    x = with_holes(5.0 * rng.integers(2, size=(20_000, 1)) + rng.normal(size=(20_000, 1)), 0.05)
+    x[9000:9003] = 300
+    for seed in range(1 if device.emulator else 6):
+        means = kind(3, random_state=seed, n_iter=0).fit(device.put(x)).means_
+        assert_allclose(np.sort(means.ravel()), [0, 5, 300], atol=0.3)
+
+
+def test_an_interrupt_keeps_the_best_finished_start():
+    class Impatient(hmm.ConvergenceMonitor):
+        reports = 0
+
+        def report(self, log_prob):
+            Impatient.reports += 1
+            if Impatient.reports == 12:
+                raise KeyboardInterrupt
+            super().report(log_prob)
+
+    interrupted = hmm.GaussianHMM(3, random_state=0, n_init=3)
+    interrupted.monitor_ = Impatient(-np.inf, 10, False)
+    with pytest.raises(KeyboardInterrupt):
+        interrupted.fit(X)
+    assert_same_parameters(interrupted, hmm.GaussianHMM(3, random_state=0, tol=-np.inf).fit(X), 0)
+
+
+class Wrapped(hmm.PoissonHMM):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+
+
+def test_a_subclass_pickles_but_may_not_count_on_hmmlearns_hooks():
+    fitted = Wrapped(2, random_state=0).fit([[1], [9], [8]])
+    assert pickle.loads(pickle.dumps(fitted)).score([[3]]) == fitted.score([[3]])
+    with pytest.raises(TypeError, match="Tied overrides _do_mstep"):
+        type("Tied", (hmm.GaussianHMM,), {"_do_mstep": lambda self, stats: None})
+
+
+def test_small_habits_of_hmmlearns_users():
+    for given in pair("GaussianHMM diag"):
+        given.covars_, held, monitor = np.ones((3, 1)), given.transmat_, given.monitor_
+        before = given.score(X, len(X))
+        held[:] = 1 / 3
+        assert given.score(X, [[90]]) != before
+        monitor.tol = 1e9
+        given.params = "stm"
+        given.fit(X)
+        assert monitor.iter == 2
+
+
+def test_nulls_and_masks_are_missing_values():
+    pandas, polars, pyarrow = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
+    columns = {"a": [0, 1, None, 5], "b": [True, None, False, False]}
+    masked = np.ma.masked_equal([[0, 1], [1, 9], [9, 0], [5, 0]], 9)
+    for x in (pandas.DataFrame(columns).convert_dtypes(), polars.DataFrame(columns), pyarrow.table(columns), masked):
+        assert_allclose(hmm.PoissonHMM().fit(x).lambdas_, [[2, 1 / 3]])
 
 
 def test_a_ragged_gives_raggeds(device):
@@ -251,12 +310,11 @@ def test_bad_data_is_named_and_changes_nothing(kind, x, lengths, message):
         ("GaussianHMM diag", "covars_", np.eye(3), "positive definite, but has a variance of 0"),
         ("GaussianHMM spherical", "covars_", [1, 1], "'spherical' covars_ must have shape"),
         ("GaussianHMM tied", "covars_", np.tri(3), "must be symmetric"),
-        ("GaussianHMM full", "covars_", [1 - np.eye(3)] * 3, "has an eigenvalue of -1"),
+        ("GaussianHMM full", "covars_", [2 - np.eye(3)] * 3, "have an eigenvalue of -1"),
         ("GaussianHMM diag", "covariance_type", "round", "covariance_type must be one of"),
         ("GaussianHMM diag", "transmat_prior", [1, 2], "transmat_prior must be a number or broadcast"),
-        ("GaussianHMM diag", "n_components", 0, "n_components must be an integer of at least 1"),
-        ("GaussianHMM diag", "n_init", 0, "n_init must be an integer of at least 1"),
-        ("GaussianHMM diag", "tol", None, "tol must be a number"),
+        ("GaussianHMM diag", "n_components", 0, "n_components must be at least 1"),
+        ("GaussianHMM diag", "n_init", 0, "n_init must be at least 1"),
         ("GaussianHMM diag", "params", "ste", "params may have the letters 'stmc', but has 'e'"),
         ("GaussianHMM diag", "implementation", "fast", "implementation must be one of"),
         ("GMMHMM diag", "weights_", np.ones((3, 2)), "weights_ must sum to 1"),
@@ -266,7 +324,7 @@ def test_bad_data_is_named_and_changes_nothing(kind, x, lengths, message):
         ("MultinomialHMM", "n_trials", 8, "must sum to n_trials, but row 0 sums to 9"),
         ("PoissonHMM", "lambdas_", -np.ones((3, 3)), "lambdas_ must not be negative"),
     ],
-    ids=range(25),
+    ids=range(24),
 )
 def test_a_bad_model_is_named(kind, name, value, message):
     given = model(kind)
@@ -287,6 +345,9 @@ def test_the_other_exception_types_are_hmmlearns():
             given.sample(2, currstate=3)
         with pytest.raises(NotFittedError):
             clone(given).predict([[0]])
+    for name, value in (("n_iter", 1e3), ("n_components", 2.0), ("tol", None)):
+        with pytest.raises(TypeError, match=f"{name} must be"):
+            hmm.GaussianHMM(**{name: value}).fit(X)
     with pytest.raises(ValueError, match="k-means needs at least 5 rows"):
         hmm.GaussianHMM(5).fit(X[:3])
 

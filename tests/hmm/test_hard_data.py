@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cuseq import hmm
-from tests.hmm.cases import KINDS, TYPES, model, parameters, rows
+from tests.hmm.cases import KINDS, TYPES, model, pair, parameters, rows
 
 NORMAL_KINDS = KINDS[:8]
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -77,6 +77,35 @@ def test_a_covariance_never_becomes_singular(cpu, kind, name):
         settings = {"covars_prior": 0} if "Gaussian" in kind and seed else {}
         fitted = model(kind, init_params="stmcw", random_state=seed, n_iter=40, **settings).fit(x)
         assert_sound(fitted, x)
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "features"), [("GMMHMM", 300, 13), ("GMMHMM", 100, 8), ("GaussianHMM", 120, 39)]
+)
+def test_components_with_fewer_rows_than_features(cpu, kind, count, features):
+    for seed in range(12):
+        x = np.random.RandomState(seed).randn(count, features)
+        settings = {"n_mix": 4} if kind == "GMMHMM" else {}
+        fitted = getattr(hmm, kind)(5, covariance_type="full", random_state=seed, **settings).fit(x)
+        assert_sound(fitted, x)
+        fitted.covars_ = fitted.covars_
+
+
+@pytest.mark.parametrize("kind", ["GaussianHMM full", "GMMHMM full"])
+def test_features_may_have_very_different_units(device, kind):
+    units, x = np.array([1e-4, 1, 1e7]), rows(kind, 100)
+    plain, scaled = (model(kind, n_iter=3, covars_prior=0) for _ in range(2))
+    scaled.means_, scaled.covars_ = scaled.means_ * units, scaled.covars_ * np.outer(units, units)
+    score = scaled.fit(device.put(x * units)).score(device.put(x * units))
+    assert_allclose(score, plain.fit(x).score(x) - 100 * np.log(units).sum(), rtol=1e-11)
+
+
+def test_a_state_with_hardly_any_weight_revives_as_in_hmmlearn(host):
+    ours, theirs = pair("GaussianHMM diag", states=2, features=1, n_iter=3)
+    x = np.random.default_rng(0).normal(size=(100, 1))
+    for each in (ours, theirs):
+        each.means_, each.covars_ = [[0], [x.max() + 34]], [[1], [1]]
+    assert_allclose(ours.fit(x).means_, theirs.fit(x).means_, rtol=1e-7)
 
 
 def test_a_copied_feature_does_not_stop_the_others_from_being_fitted(device):
