@@ -27,6 +27,17 @@ struct FewStates {
   // The first sequence that starts at this row or later.
   Index sequence_from(Index row) const { return std::lower_bound(offsets, offsets + sequences, row) - offsets; }
 
+  // Asks for the memory of some later rows, which then arrives while a sweep waits for its own arithmetic.
+  INLINED void fetch(Range later, double* masses) const {
+    constexpr Index LINE = 64 / sizeof(double);
+    for (Index row = divided_up(later.first, LINE) * LINE; row < later.stop; row += LINE) {
+      for (Index at = row; at < states * rows(); at += rows()) {
+        __builtin_prefetch(log_densities + at);
+        __builtin_prefetch(masses + at, 1);
+      }
+    }
+  }
+
   // Fills `chances` with the densities over the largest of their row. Returns the sum of the logarithms of those.
   double scale_densities(Range block, const ColumnBlock& chances) const {
     const double* const first = log_densities + block.first;
@@ -91,6 +102,7 @@ template <int STATES> struct Sweep {
 // Sweeps some sequences into `masses`. Returns their log-likelihood, or NaN if it gives up.
 template <int STATES>
 double sweep_few_states(const FewStates& model, Range sequences, bool is_backward, double* masses) {
+  constexpr Index STRETCH_ROWS = 32;  // between fetches
   const FlushToZero flushing;
   const Range rows = {model.offsets[sequences.first], model.offsets[sequences.stop]};
   const ColumnBlock chances(STATES);
@@ -109,7 +121,9 @@ double sweep_few_states(const FewStates& model, Range sequences, bool is_backwar
         std::copy_n(sweep.entry, STATES, sweep.arriving);
         continue;
       }
-      const Index count = std::min(left, size - walked);
+      const Index count = std::min({left, size - walked, STRETCH_ROWS});
+      const Index ahead = is_backward ? first + size - walked - count - BLOCK_ROWS : first + walked + BLOCK_ROWS;
+      model.fetch({std::max(ahead, rows.first), std::min(ahead + count, rows.stop)}, masses);
       if (!sweep.walk(chances, is_backward ? size - 1 - walked : walked, count, is_backward ? -1 : 1)) return NAN;
       walked += count;
       left -= count;
