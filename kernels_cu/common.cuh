@@ -51,6 +51,13 @@ struct Address {
 
 __device__ inline Index thread_in_grid() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+// The sum over each group of COUNT adjacent lanes, in a fixed order. All lanes of the warp call it, and get their sum.
+template <int COUNT = WARP, class T> __device__ inline T sum_of_lanes(T own) {
+#pragma unroll
+  for (int flip = 1; flip < COUNT; flip *= 2) own += __shfl_xor_sync(ALL_LANES, own, flip);
+  return own;
+}
+
 // The sequence that holds `row`, known to lie in [low, high). An empty sequence is never the answer.
 __device__ inline Index sequence_of(Index row, const Index* __restrict__ offsets, Index low, Index high) {
   while (high - low > 1) {

@@ -18,11 +18,6 @@ template <class T> __device__ inline T finite_peak(T own) {
   return isfinite(own) ? own : 0;
 }
 
-template <class T> __device__ inline T sum_across(T own, int lanes) {
-  for (int flip = 1; flip < lanes; flip *= 2) own += __shfl_xor_sync(ALL_LANES, own, flip);
-  return own;
-}
-
 struct Chunk {
   Span span;
   Index first_step, steps;
@@ -196,8 +191,8 @@ extern "C" __global__ void crf_walk(CHAIN_PARAMETERS, const Score* __restrict__ 
   const Score state = walker.walk(chunk, before, note);
 
   const Score leaving = walker.is_tag ? state + batch.exit(tag) : forbidden(), top = finite_peak(leaving);
-  const Score log_sum = top + log(sum_across(exp(leaving - top), LANES));
-  const bool is_undefined = sum_across(int(walker.is_undefined), LANES);
+  const Score log_sum = top + log(sum_of_lanes<LANES>(exp(leaving - top)));
+  const bool is_undefined = sum_of_lanes<LANES>(int(walker.is_undefined));
   if (tag || !totals || chunk.span.sequence < 0) return;
   if (chunk.first_step + chunk.steps == chunk.span.length) rest += log_sum;
   totals[2 * team] = !chunk.steps ? 0 : is_undefined ? not_a_number<double>() : rest;
@@ -214,6 +209,6 @@ extern "C" __global__ void crf_add_up(CHAIN_PARAMETERS, const double* __restrict
   double rest = 0, sum = 0;
   for (Index chunk = chunks[0] + threadIdx.x % WARP; chunk < chunks[1]; chunk += WARP)
     rest += totals[2 * chunk], sum += totals[2 * chunk + 1];
-  rest = sum_across(rest, WARP), sum = sum_across(sum, WARP);
+  rest = sum_of_lanes(rest), sum = sum_of_lanes(sum);
   if (threadIdx.x % WARP == 0) write_scores(batch, span, has_gold, rest, sum, scores, partitions);
 }

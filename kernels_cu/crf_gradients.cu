@@ -37,7 +37,7 @@ extern "C" __global__ void crf_score(const Emission* emissions, const Index* wor
 #pragma unroll 4
   for (Index row = span.first + threadIdx.x % WARP; row < span.first + span.length; row += WARP)
     sum += score_term(batch, span, row, gold, shifts[row]);
-  for (int flip = 1; flip < WARP; flip *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, flip);
+  sum = sum_of_lanes(sum);
   if (threadIdx.x % WARP || span.sequence < 0) return;
   write_scores(batch, span, gold, rests[span.sequence], sum, scores, partitions);
 }

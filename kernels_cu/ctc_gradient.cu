@@ -6,12 +6,6 @@
 // Macros: THREADS, and crf.cuh's.
 #include "ctc.cuh"
 
-__device__ inline Score across_warp(Score sum) {
-#pragma unroll
-  for (int flip = 1; flip < WARP; flip *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, flip);
-  return sum;
-}
-
 template <class Number> __device__ void add_row(const Lattice& lattice, Index step, Score weight, Score* d_row) {
   __shared__ Score posted[THREADS];
   const int lane = threadIdx.x % WARP;
@@ -28,8 +22,8 @@ template <class Number> __device__ void add_row(const Lattice& lattice, Index st
     blanks += Score((up_to[pair].blank * after[size - pair].blank).share_of(total));
     labels += of_label(pair);
   }
-  blanks = across_warp(blanks);
-  const Score sum = blanks + across_warp(labels), inverse = sum > 0 ? 1 / sum : 0;
+  blanks = sum_of_lanes(blanks);
+  const Score sum = blanks + sum_of_lanes(labels), inverse = sum > 0 ? 1 / sum : 0;
   if (lane == 0) d_row[lattice.blank] = blanks * inverse * weight;
 
   for (Index first = 0; first < size; first += WARP) {

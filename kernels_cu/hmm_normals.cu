@@ -45,11 +45,9 @@ extern "C" __global__ void normal_moments(const double* __restrict__ x, Index ro
     first_moment += product;
     second_moment = fma(product, other_value - other_mean, second_moment);
   }
-  for (int flip = 1; flip < WARP; flip *= 2) {
-    total += __shfl_xor_sync(ALL_LANES, total, flip);
-    first_moment += __shfl_xor_sync(ALL_LANES, first_moment, flip);
-    second_moment += __shfl_xor_sync(ALL_LANES, second_moment, flip);
-  }
+  total = sum_of_lanes(total);
+  first_moment = sum_of_lanes(first_moment);
+  second_moment = sum_of_lanes(second_moment);
   if (threadIdx.x % WARP) return;
   double* const own = partial + line * (2 + seconds);
   own[2 + second] = second_moment;

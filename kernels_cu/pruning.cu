@@ -7,12 +7,6 @@
 
 using Score = Wide<REAL>;
 
-template <class T, class Fold> __device__ inline T across_warp(T value, Fold fold) {
-#pragma unroll
-  for (int flip = 1; flip < WARP; flip *= 2) value = fold(value, __shfl_xor_sync(ALL_LANES, value, flip));
-  return value;
-}
-
 struct Row {
   const REAL* scores;
   Index labels;
@@ -24,7 +18,9 @@ struct Row {
     const auto larger = [](Score a, Score b) { return a > b ? a : b; };
     Score own = -infinity<Score>();
     for (Index label = lane; label < labels; label += WARP) own = larger(at(label), own);
-    return across_warp(own, larger);
+#pragma unroll
+    for (int flip = 1; flip < WARP; flip *= 2) own = larger(own, __shfl_xor_sync(ALL_LANES, own, flip));
+    return own;
   }
 
   // Calls `visit(label, gap, place)` on the lane of each survivor, and returns their number.
@@ -58,9 +54,8 @@ count_survivors(ROW_PARAMETERS, double tolerance, int* counts, Score* log_sums, 
     exponentials += exp(score - best);
     total += score < 0 ? infinity<Score>() : score;
   }
-  const auto plus = [](Score a, Score b) { return a + b; };
-  const Score log_sum = log(across_warp(exponentials, plus));
-  const bool holds_probabilities = abs(across_warp(total, plus) - 1) <= Score(tolerance);
+  const Score log_sum = log(sum_of_lanes(exponentials));
+  const bool holds_probabilities = abs(sum_of_lanes(total) - 1) <= Score(tolerance);
   const Index count = row.each_survivor(best, log_sum, floor, [](Index, Score, Index) {});
   if (row.lane) return;
   counts[number] = log_sum == log_sum ? count : 0;

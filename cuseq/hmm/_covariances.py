@@ -15,8 +15,9 @@ import numpy as np
 
 from cuseq._device import Array, device_of
 from cuseq._ops.hmm import Normals
+from cuseq.hmm._parameters import one_of
 
-TYPES = "spherical", "diag", "full", "tied"
+_TYPES = "spherical", "diag", "full", "tied"
 _CANCELLATION = 1e-13  # a pivot below this share of the sums of squares that it came from is 0
 _LEAST_SHARE = 1e-11  # and so is one below this share of its scale
 _KEPT_SHARE = 1e-9  # of its scale, which such a pivot gets at least
@@ -34,6 +35,10 @@ class Factored(NamedTuple):
         xp, sharers = device_of(means).xp, len(means) // len(self.pivots)
         parts = self.whitening, xp.log(2 * math.pi * self.pivots)
         return Normals(means, *(part if sharers == 1 else part.repeat(sharers, axis=0) for part in parts))
+
+
+def are_full(covariance_type: str) -> bool:
+    return one_of("covariance_type", covariance_type, _TYPES) in ("full", "tied")
 
 
 def check_positive(name: str, covariances: Array, is_full: bool, allows_zero: bool = False) -> None:

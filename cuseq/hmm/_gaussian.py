@@ -12,7 +12,7 @@ from cuseq.hmm._emissions import Sampler
 from cuseq.hmm._estimator import BaseHMM
 from cuseq.hmm._normals import NormalRows
 from cuseq.hmm._observations import Observations
-from cuseq.hmm._parameters import LEAST_WEIGHT, attribute, fitted, numbers, one_of, prior, ratio, shaped
+from cuseq.hmm._parameters import LEAST_WEIGHT, attribute, fitted, numbers, prior, ratio, shaped
 from cuseq.hmm._starts import Start
 
 _LEAST_DIAGONAL_WEIGHT = 1e-5  # hmmlearn divides a variance's sum by no less
@@ -99,7 +99,7 @@ class GaussianHMM(BaseHMM):
 
     @property
     def _is_full(self) -> bool:
-        return one_of("covariance_type", self.covariance_type, covariances.TYPES) in ("full", "tied")
+        return covariances.are_full(self.covariance_type)
 
     def _check_covariances(self, array: Array, features: int | None) -> None:
         name = f"{self.covariance_type!r} covars_"

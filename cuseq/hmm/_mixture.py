@@ -18,7 +18,6 @@ from cuseq.hmm._parameters import (
     draw_from,
     log_of,
     normalised,
-    one_of,
     prior,
     probabilities,
     ratio,
@@ -87,7 +86,7 @@ class GMMHMM(BaseHMM):
 
     @property
     def _is_full(self) -> bool:
-        return one_of("covariance_type", self.covariance_type, covariances.TYPES) in ("full", "tied")
+        return covariances.are_full(self.covariance_type)
 
     def _covariance_axes(self) -> dict[str, int]:
         states, mix = {"n_components": self.n_components}, {"n_mix": count_of(self, "n_mix")}

@@ -39,7 +39,12 @@ def _lanes(problem: Problem) -> int:
 
 
 def _cut_table(lod: LoD) -> Integers:
-    """The table of `Cuts`. Two walks of a chunk then take as many steps as the join, which makes their sum least."""
+    """The table of `Cuts`, which the host needs too."""
+    return derived(lod, "cuts of chains", lambda: _cut(lod))
+
+
+def _cut(lod: LoD) -> Integers:
+    """Two walks of a chunk take as many steps as the join, which makes their sum least."""
     sizes = np.maximum(np.sqrt(lod.lengths / 2).astype(np.int64), LEAST_STEPS)
     chunks = np.maximum((lod.lengths + sizes - 1) // sizes, 1)
     return np.concatenate((offsets_of(chunks - 1), offsets_of(chunks), sizes))
@@ -96,7 +101,7 @@ class _Chunked:
         self._launch("crf_walk", (cuts + count) * self._lanes, *batch, states, gold, messages, totals)
 
     def _cuts(self, lod: LoD) -> int:
-        return derived(lod, "cuts of chains", lambda: int(_cut_table(lod)[len(lod.lengths)]))
+        return int(_cut_table(lod)[len(lod.lengths)])
 
     def _launch(self, name: str, threads: int, *arguments: Any) -> None:
         self._gpu.launch(self._kernels[name], ceil_div(threads, _THREADS), _THREADS, *arguments)
