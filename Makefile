@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) cuseq/_device/driver.py)
 # PyPI's builds of later releases need CUDA 13.
 TORCH := torch==$(if $(filter cuda12,$(CUDA)),2.10.0,2.13.0)
+# The oldest release that setup.cfg accepts, and the newest that has passed.
+TORCH_RELEASES ?= 2.10.0 2.16.0
 # The machine that `gpu-bundle` is for.
 GPU_PYTHON ?= 3.12
 GPU_PROCESSOR ?= x86_64
@@ -24,9 +26,10 @@ API_PAGE := $(BIN)/griffe2md --format-md cuseq | sed -E 's/\[([^][]*)\]\(\#[^)]*
 INSTALLED := setup.cfg setup.py $(wildcard kernels_cpp/*)
 WITHOUT_TORCH := batch batching bert crf decoding demo exchange/test_lists.py exchange/test_pickles.py hmm \
   layout paddle_rnn ragged linear_scan rows segment spans trust/test_rules.py views
+WITH_TORCH = $(shell grep -rlE 'import (cuseq\.)?torch|from (cuseq\.)?torch' tests --include='test_*.py') tests/pytorch
 CHART_SUITES := ctc dense episodes gru lstm sums tagger training viterbi
 
-.PHONY: demo test test-slow test-widths test-oldest test-gpu sanitize-gpu gpu-bundle bench bench-published chart docs lint
+.PHONY: demo test test-slow test-widths test-oldest test-torch test-gpu sanitize-gpu gpu-bundle bench bench-published chart docs lint
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m cuseq.demo $(ARGS)
@@ -51,6 +54,11 @@ test-oldest:
 	CUSEQ_BUILDS=baseline $(BIN)/python -m pip install --quiet --editable ".[bert,demo,hmm,nvrtc]" "numpy==2.0.0" \
 	  awkward hmmlearn hypothesis ml_dtypes pyarrow pytest pytest-xdist scipy
 	$(PYTEST) -m "not slow and not emulated and not cuda" $(WITHOUT_TORCH:%=tests/%) $(ARGS)
+
+test-torch:
+	for release in $(TORCH_RELEASES); do \
+	  $(MAKE) test VENV=.venv-torch-$$release TORCH=torch==$$release ARGS="$(or $(ARGS),$(WITH_TORCH))" || exit 1; \
+	done
 
 test-gpu: $(VENV)/.dev
 	$(BIN)/python -m pytest --require-gpu -m cuda $(ARGS)
