@@ -1,14 +1,16 @@
 """Runs one check on its implementation and on the reference, and compares the two."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cuseq._device import CPU, Array, Device, device_named
-from cuseq._device.dtypes import is_float
 from cuseq._ops.table import forced
 from cuseq._ragged import Ragged
 from cuseq.selftest._checks import Check
+from cuseq.selftest._inputs import widened
 
 PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
 
@@ -22,8 +24,8 @@ def judge(check: Check, device_name: str) -> Outcome:
     try:
         with device_named(device_name) as device, forced(check.implementation):
             answer = _on_host(device, check.job(device.upload))
-        with forced("numpy"):
-            expected = _on_host(CPU, check.job(_widened))
+        with _on_numpy_alone():
+            expected = _on_host(CPU, check.job(widened))
         error = largest_error(answer, expected)
     except Exception as failure:
         return _skip_or_failure(check, failure)
@@ -52,8 +54,15 @@ def largest_error(answer: Any, expected: Any) -> float:
     return float(np.abs(answer[differs].astype(float) - expected[differs].astype(float)).max() / scale)
 
 
-def _widened(array: Array) -> Array:
-    return array.astype(np.float64) if is_float(array.dtype) else array
+@contextlib.contextmanager
+def _on_numpy_alone() -> Iterator[None]:
+    """Conversions and the ARPA reader call the compiled kernels outside the table of implementations."""
+    kernels, CPU.kernels = CPU.kernels, None
+    try:
+        with forced("numpy"):
+            yield
+    finally:
+        CPU.kernels = kernels
 
 
 def _on_host(device: Device, results: tuple[Any, ...]) -> tuple[Array, ...]:

@@ -3,15 +3,31 @@
 import gc
 import logging
 import re
+from types import SimpleNamespace
+from unittest import mock
 
+import numpy as np
 import pytest
 
 from cuseq._device import CPU, device_named
 from cuseq._ops.table import Operation
-from cuseq.selftest._checks import ON_CPU, ON_GPU
+from cuseq.selftest._checks import ON_CPU, ON_GPU, Check
 from cuseq.selftest._judge import FAILED, PASSED, SKIPPED, judge
-from tests.conftest import ROOT
+from tests.conftest import ROOT, cpu_kernels
 from tests.emulator import TURING
+
+COMPUTE_NOTHING = {"borrow_team", "has_vnni", "widest_vector"}
+VARIANTS = [
+    ("TENSOR_CORES 1", "REAL Half"),
+    ("TENSOR_CORES 1", "REAL BFloat16"),
+    ("CLUSTER 4",),
+    ("RELU 1", "PEEPHOLES 0", "BACKWARD 0"),
+    ("RELU 1", "PEEPHOLES 0", "BACKWARD 1"),
+    ("LANES 4", "SCORE double"),
+    ("LANES 16", "SCORE float"),
+    ("IS_FULL 0",),
+    ("IS_FULL 1",),
+]
 
 
 def name_of(check):
@@ -57,12 +73,25 @@ def test_the_checks_reach_every_kernel_and_implementation(emulated, caplog):
     functions = set(kernel_functions())
     assert {"rnn_solo", "crf_count", "rnn_operand", "number_rows"} < functions
     assert functions == {function.removesuffix("_each") for function, _ in emulator.sources}
-    for macros in ("TENSOR_CORES 1", "REAL Half"), ("TENSOR_CORES 1", "REAL BFloat16"), ("CLUSTER 4",):
+    for macros in VARIANTS:
         assert any(all(f"#define {macro}\n" in source for macro in macros) for _, source in emulator.sources)
 
 
-def test_the_checks_reach_every_compiled_implementation(cpu, caplog):
-    assert {pair for pair in implementations(CPU) if pair[1] != "numpy"} <= passing(ON_CPU, "cpu", caplog)
+def test_the_checks_reach_every_compiled_kernel_and_implementation(build, caplog):
+    missing = set() if build.has_vnni() else {"rnn_int16_vnni"}
+    kernels = {name: value for name, value in vars(build).items() if callable(value) and not name.startswith("_")}
+    watched = {name: mock.Mock(wraps=kernel) for name, kernel in kernels.items()}
+    with cpu_kernels(SimpleNamespace(**vars(build) | watched)):
+        reached = passing([check for check in ON_CPU if check.implementation not in missing], "cpu", caplog)
+    assert {pair for pair in implementations(CPU) if pair[1] not in {"numpy", *missing}} <= reached
+    assert {name for name, kernel in watched.items() if not kernel.called} <= COMPUTE_NOTHING
+
+
+def test_the_reference_uses_no_compiled_kernel(cpu):
+    """Or a fault of the ARPA reader would be in both answers."""
+    check = Check("rows_cpu", "", lambda put: (np.array(CPU.kernels is None),), 0)
+    assert judge(check, "cpu").result == FAILED
+    assert CPU.kernels
 
 
 @pytest.mark.parametrize("check", ON_GPU, ids=name_of)

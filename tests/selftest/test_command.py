@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 
+from cuseq._device import CPU
 from cuseq.selftest import _worker
 from cuseq.selftest._checks import ON_CPU, Check
 from cuseq.selftest._table import print_table
@@ -53,7 +54,9 @@ def test_without_a_gpu_it_says_why_and_checks_the_cpu(cpu):
     assert (done.returncode, done.stderr) == (0, "")
     assert f"NumPy {np.__version__}" in done.stdout
     assert done.stdout.count("cannot use a GPU: ") == 1
-    assert [row[:3] for row in rows_of(done.stdout)] == [[c.implementation, c.title, "passed"] for c in ON_CPU]
+    assert [row[:2] for row in rows_of(done.stdout)] == [[check.implementation, check.title] for check in ON_CPU]
+    unpassed = [row[0] for row in rows_of(done.stdout) if row[2] != "passed"]
+    assert unpassed == ([] if CPU.kernels.has_vnni() else ["rnn_int16_vnni"])
 
 
 def test_one_failure_does_not_stop_the_rest(capsys):
