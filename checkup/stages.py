@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,10 +31,11 @@ def _selftest(name: str, settings: Settings) -> list[str]:
     return [sys.executable, "-m", "cuseq.selftest"]
 
 
-def _benchmark(suite: str, settings: Settings) -> list[str]:
+def _benchmark(name: str, settings: Settings, suites: tuple[str, ...] = ()) -> list[str]:
+    """By default, the suite that has the stage's name."""
     _need("torch")
-    options = ["--device=cuda", f"--save={settings.out / suite}.json", *["--quick"] * settings.quick]
-    return [sys.executable, "-m", "benchmarks", suite, *options]
+    options = ["--device=cuda", f"--save={settings.out / name}.json", *["--quick"] * settings.quick]
+    return [sys.executable, "-m", "benchmarks", *(suites or [name]), *options]
 
 
 def _tests(name: str, settings: Settings) -> list[str]:
@@ -78,6 +80,7 @@ STAGES = [
     Stage("headline", 175, _benchmark),
     Stage("dense", 240, _benchmark),
     Stage("tests", 540, _tests),
+    Stage("features", 420, partial(_benchmark, suites=("chunks", "episodes", "hmm_normals", "pruning"))),
     Stage("implementations", 540, _benchmark),
     Stage("memcheck", 540, _sanitized),
     Stage("racecheck", 540, _sanitized),

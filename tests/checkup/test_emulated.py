@@ -72,11 +72,12 @@ def test_the_whole_checkup(tmp_path):
         "checkup.log",
         "headline.json",
         "dense.json",
+        "features.json",
         "implementations.json",
     }
 
     log = (out / "checkup.log").read_text()
-    assert [result for _, result, _ in summary_of(log)] == ["passed"] * 7
+    assert [result for _, result, _ in summary_of(log)] == ["passed"] * 8
     assert "cuda:0: Emulated GPU" in log
     assert [row[2] for row in rows_of(log.partition("## headline")[0])] == ["passed"] * len(ON_GPU)
     assert log.count("= 1 passed, ") == 3
@@ -87,6 +88,9 @@ def test_the_whole_checkup(tmp_path):
     dense = json.loads((out / "dense.json").read_text())["cases"]
     assert {case["job"] for case in dense} == {"Dense shapes, inference", "Dense shapes, forward and backward"}
     assert all("seconds" in case["results"][name] for case in dense for name in ("cuseq", "cuDNN"))
+    features = json.loads((out / "features.json").read_text())["cases"]
+    assert {case["suite"] for case in features} == {"chunks", "episodes", "hmm_normals", "pruning"}
+    assert all("seconds" in result for case in features for result in case["results"].values())
     timed = {name for case in forced["cases"] for name, result in case["results"].items() if "seconds" in result}
     listed = {check.implementation for check in ON_GPU if check.implementation.startswith(("rnn", "crf"))}
     assert timed == {"cuseq", *(f"cuseq on {name}" for name in listed)}

@@ -48,8 +48,9 @@ def summary_of(log):
 
 def test_the_stages_are_in_order_and_the_first_two_take_under_five_minutes():
     names = " ".join(stage.name for stage in STAGES)
-    assert names == "selftest headline dense tests implementations memcheck racecheck"
+    assert names == "selftest headline dense tests features implementations memcheck racecheck"
     assert STAGES[0].seconds + STAGES[1].seconds < 300
+    assert max(stage.seconds for stage in STAGES) <= 9 * 60
 
 
 def test_one_that_fails_does_not_stop_the_rest(checkup, capsys):
