@@ -1,6 +1,7 @@
 """One GPU, through which the operations use CuPy."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
@@ -16,6 +17,7 @@ from cuseq._device.kernels import WIDEST_LOAD_BYTES, Kernel
 # Of cudaDeviceAttr: the two parts of the compute capability, the SMs, and the most shared memory of a block.
 _MAJOR, _MINOR, _SMS, _SHARED_BYTES = 75, 76, 16, 97
 _OLDEST_ARCHITECTURE = 75
+_OLDEST_CUDA_FOR = {100: "12.8", 103: "12.9", 110: "13.0", 120: "12.8", 121: "12.8"}
 _DEFAULT_SHARED_BYTES = 48 << 10
 _MOST_BLOCKS = 2**31 - 1
 _INTEGERS = int | np.integer | np.bool_
@@ -56,8 +58,7 @@ class Gpu:
         self._lock = FastRLock()
         attribute = cupy.cuda.runtime.deviceGetAttribute
         architecture = 10 * attribute(_MAJOR, index) + attribute(_MINOR, index)
-        if architecture < _OLDEST_ARCHITECTURE:
-            problem = f"the kernels need sm_{_OLDEST_ARCHITECTURE} or later, but it is sm_{architecture}"
+        if problem := _why_unsupported(architecture, cupy.cuda.nvrtc):
             raise RuntimeError(f"cannot use {self.name}: {problem}")
         self.limits = Limits(
             architecture,
@@ -238,6 +239,20 @@ class Gpu:
         if isinstance(argument, float | np.floating):
             return float(argument)
         raise TypeError(f"a kernel cannot take a {type(argument).__name__}")
+
+
+def _why_unsupported(architecture: int, nvrtc: Any) -> str | None:
+    if architecture < _OLDEST_ARCHITECTURE:
+        return f"the kernels need sm_{_OLDEST_ARCHITECTURE} or later, but it is sm_{architecture}"
+    # For a newer GPU, CuPy compiles for NVRTC's newest. That machine code loads only within the same major version.
+    known = nvrtc.getSupportedArchs()
+    compiled_for = min(architecture, max(known))
+    loads = compiled_for // 10 == architecture // 10 or os.environ.get("CUPY_COMPILE_WITH_PTX") == "1"
+    if compiled_for in known and loads:
+        return None
+    major, minor = nvrtc.getVersion()
+    remedy = f"CUDA {_OLDEST_CUDA_FOR[architecture]} or later" if architecture in _OLDEST_CUDA_FOR else "a newer CUDA"
+    return f"the NVRTC of CUDA {major}.{minor} cannot compile for sm_{architecture}; install {remedy}"
 
 
 def _offsets(lod: Layout) -> Array:
