@@ -23,10 +23,18 @@ class Resources(NamedTuple):
     spilled_bytes: int
     stack_bytes: int
 
+    def fit(self, threads):
+        """Whether a block of this size can have its registers, which a thread gets eight at a time."""
+        return -(-self.registers // 8) * 8 * threads <= 65536
+
 
 def compile_for(source, function, architecture):
     """What the compiler says that `function` needs."""
     log = _compiled(source, (f"-arch=sm_{architecture}", "--ptxas-options=-v"), nvrtc.getProgramLog)
+    return resources_in(log, function)
+
+
+def resources_in(log, function):
     report = log[log.index(f"Function properties for {function}\n") :]
     patterns = r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes stack frame"
     return Resources(*(int(re.search(pattern, report)[1]) for pattern in patterns))
@@ -37,7 +45,7 @@ def check_launches(emulator, architecture=None):
     found = {}
     for (function, source), threads in emulator.sources.items():
         needs = found[function, source] = compile_for(source, function, architecture or emulator.card.architecture)
-        assert -(-needs.registers // 8) * 8 * threads <= 65536, f"{threads} threads of {function} need {needs}"
+        assert needs.fit(threads), f"{threads} threads of {function} need {needs}"
     return found
 
 

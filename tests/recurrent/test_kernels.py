@@ -268,10 +268,12 @@ def test_every_specialisation_compiles(emulated, dtype, cell):
 @pytest.mark.slow
 @pytest.mark.parametrize("newest", [False, True])
 @pytest.mark.parametrize(("dtype", "cell"), [(np.float32, "gru"), (np.float16, "gru"), (np.float32, "lstm")])
-def test_every_launch_shape_compiles_to_machine_code(emulated, dtype, cell, newest):
-    for function, source, oldest in specialisations(emulated, dtype, cell):
+def test_weights_in_registers_spill_little(emulated, dtype, cell, newest):
+    solos = [found for found in specialisations(emulated, dtype, cell) if found[0] == "rnn_solo"]
+    assert solos
+    for function, source, oldest in solos:
         needs = nvrtc.compile_for(source, function, nvrtc.NEWEST if newest else oldest)
-        assert function != "rnn_solo" or needs.spilled_bytes <= 64, source[:200]
+        assert needs.spilled_bytes <= 64, source[:200]
 
 
 def test_a_partition_smaller_than_a_cluster_takes_another_kernel(emulated, chosen):
