@@ -43,8 +43,9 @@ is_batched_gradient = _found("torch._C._functorch:is_legacy_batchedtensor", _per
 # True between the graphs of a compiled function, where Dynamo steps into each function that is called.
 is_dynamo_waiting = _found("torch._C._dynamo.eval_frame:get_eval_frame_callback", _perhaps)
 _HAS_DUAL_LEVEL = _found("torch.autograd.forward_ad:_current_level") is not None
-_HAS_EXPORT_FLAG = _found("torch.compiler:_is_exporting_flag") is not None
 _HAS_RNN_SWITCH = _found("torch._dynamo.config:allow_rnn") is not None
+# Earlier releases of Dynamo may take `torch.compiler.is_exporting()` for true in `torch.compile` too.
+_NEEDS_EXPORT_FLAG = torch.__version__ < "2.13"
 
 
 def is_in_dual_level() -> bool:
@@ -52,8 +53,7 @@ def is_in_dual_level() -> bool:
 
 
 def is_exporting() -> bool:
-    """Some releases of Dynamo take `torch.compiler.is_exporting()` for true in `torch.compile` too."""
-    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
+    return torch.compiler._is_exporting_flag if _NEEDS_EXPORT_FLAG else torch.compiler.is_exporting()
 
 
 def dynamo_takes_rnns() -> bool:

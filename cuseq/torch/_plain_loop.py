@@ -22,7 +22,10 @@ def sweep(step: Step, carried: Tensor, rows: Tensor, positions: Tensor, shared: 
     if is_exporting() and scan and scan_op:
         return _scanned(step, carried, rows, positions, shared)
     if is_tracing():
-        return _scripted(step)(carried, rows, positions, shared)
+        with warnings.catch_warnings():  # that TorchScript is deprecated, as the tracer has said already
+            warnings.simplefilter("ignore", DeprecationWarning)
+            warnings.simplefilter("ignore", FutureWarning)
+            return _scripted(step)(carried, rows, positions, shared)
     outputs = []
     # Indexing would give each step a gradient as large as all the rows.
     for row, position in zip(rows.unbind(), positions.unbind(), strict=True):
@@ -53,6 +56,5 @@ def _scripted(step: Step) -> Step:
             outputs.append(output)
         return carried, torch.stack(outputs)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # the tracer has given its own
-        return torch.jit.script(loop)
+    # Unlike `torch.jit.script`, this is in every release whose ONNX exporter can trace.
+    return torch.jit.script_if_tracing(loop)  # type: ignore[no-untyped-call]

@@ -14,6 +14,7 @@ import torch
 import cuseq
 from examples import stream_speech
 from tests.importers.common import assert_close, drawn
+from tests.pytorch.common import needs_torchscript
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +95,7 @@ def test_files_that_the_model_cannot_take(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@needs_torchscript
 def test_the_cell_of_the_models_torchscript_file(detector):
     scripted = torch.jit.load(stream_speech.model_path().with_name("silero_vad.jit"))
     x = drawn(2, 1, 128)

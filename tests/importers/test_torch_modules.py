@@ -11,6 +11,7 @@ from torch.nn.utils import parametrizations, parametrize, prune
 import cuseq
 import cuseq.torch
 from tests.importers.common import assert_close, drawn, leaves
+from tests.pytorch.common import needs_torchscript
 
 X = torch.from_numpy(drawn(6, 4, 3))
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -133,7 +134,11 @@ def test_what_leaves_the_call_alone_is_imported(kind):
         (lambda kind: derived(kind, Calling, cuseq.torch), "its own __call__"),
         (NormalisedCell, "the class NormalisedCell"),
         (patched, "its own forward"),
-        (lambda kind: torch.jit.trace(kind.layer(nn, 3, 5), X), "the class TopLevelTracedModule"),
+        pytest.param(
+            lambda kind: torch.jit.trace(kind.layer(nn, 3, 5), X),
+            "the class TopLevelTracedModule",
+            marks=needs_torchscript,
+        ),
         (lambda kind: hooked(kind, lambda module, given: given[0] + 1, before=True), "the hook <lambda>"),
         (lambda kind: hooked(kind, lambda module, given, out: (out[0].relu(), out[1])), "the hook <lambda>"),
     ],
@@ -169,6 +174,7 @@ def reloaded(module):
 
 
 @pytest.mark.parametrize("make", ["layer", "cell"])
+@needs_torchscript
 def test_pytorchs_own_module_in_torchscript(kind, make):
     module = getattr(kind, make)(nn, 3, 5)
     scripted = torch.jit.script(module)
@@ -177,6 +183,7 @@ def test_pytorchs_own_module_in_torchscript(kind, make):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@needs_torchscript
 def test_a_trace_that_has_recorded_a_hook_is_refused(kind):
     module = hooked(kind, lambda module, given: given[0] + 1, before=True).eval()
     with pytest.raises(ValueError, match="the class RecursiveScriptModule"):

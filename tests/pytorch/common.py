@@ -1,9 +1,12 @@
 import functools
 
+import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
 assert_close = functools.partial(torch.testing.assert_close, rtol=0, atol=1e-9)
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
+needs_torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this PyTorch has no torch.jit.script or trace")
 
 
 def sequences(lengths, width, where="cpu", dtype=torch.float64):

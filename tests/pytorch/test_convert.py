@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
 from cuseq.torch import CRF, GRU, LSTM, convert
-from tests.pytorch.common import assert_close, packed, sequences, with_gradients
+from tests.pytorch.common import assert_close, needs_torchscript, packed, sequences, with_gradients
 from tests.pytorch.recurrent import called
 
 pytestmark = pytest.mark.filterwarnings("error:cuseq.torch.convert", "ignore:.*weight_norm:FutureWarning")
@@ -256,8 +256,14 @@ LEFT = {
     "GRUCell": (lambda: nn.GRUCell(2, 2), r"\(GRUCell\): a cell"),
     "LSTMCell": (lambda: nn.LSTMCell(2, 2), r"\(LSTMCell\): a cell"),
     "subclass": (lambda: Subclass(2, 2), r"\(Subclass\): it is of a subclass; derive that from cuseq.torch.LSTM"),
-    "traced": (lambda: torch.jit.trace(nn.GRU(2, 2), torch.ones(1, 1, 2)), r"\(GRU\): it is TorchScript"),
-    "scripted": (lambda: torch.jit.script(nn.LSTMCell(2, 2)), r"\(LSTMCell\): it is TorchScript"),
+    "traced": pytest.param(
+        lambda: torch.jit.trace(nn.GRU(2, 2), torch.ones(1, 1, 2)),
+        r"\(GRU\): it is TorchScript",
+        marks=needs_torchscript,
+    ),
+    "scripted": pytest.param(
+        lambda: torch.jit.script(nn.LSTMCell(2, 2)), r"\(LSTMCell\): it is TorchScript", marks=needs_torchscript
+    ),
     "quantised": (lambda: quantised(nn.LSTM(2, 2)), r"\(LSTM\): it is quantised"),
     "quantised cell": (lambda: quantised(nn.GRUCell(2, 2)), r"\(GRUCell\): it is quantised"),
     "to be quantised": (lambda: with_attribute(nn.GRU(2, 2), "qconfig", object()), r"\(GRU\): .*quantisation"),

@@ -5,8 +5,6 @@ import io
 import itertools
 import logging
 
-import onnx
-import onnxruntime
 import pytest
 import torch
 import torchcrf
@@ -17,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 import cuseq
 import cuseq.torch
 from cuseq.torch import CRF
-from tests.pytorch.common import assert_close, jagged, with_gradients
+from tests.pytorch.common import assert_close, jagged, needs_torchscript, with_gradients
 from tests.pytorch.test_crf import NAMES, answers, batch, twins
 
 pytestmark = pytest.mark.filterwarnings(
@@ -221,6 +219,7 @@ def test_a_huge_level_costs_no_precision():
     assert_close(found, theirs(emissions.double(), tags, mask, "none"), atol=1e-5, check_dtype=False)
 
 
+@needs_torchscript
 def test_long_sequences_are_rebased_as_in_the_kernels():
     model, emissions = CRF(5, True, strict_mask=False), torch.randn(1, 2200, 5) + 3000
     mask = torch.rand(1, 2200) < 0.99
@@ -259,6 +258,7 @@ def test_each_fallback_is_logged(caplog):
     assert "second derivatives" in caplog.text and "torch.func" in caplog.text
 
 
+@needs_torchscript
 def test_scripting_is_refused():
     for model in (CRF(3), nn.Sequential(CRF(3))):
         with pytest.raises(RuntimeError, match=r"CRF.* torch\.jit\.script"):
@@ -307,6 +307,9 @@ def free_axes(example):
 
 def in_onnxruntime(model, example, dynamo, path):
     """The exported model, as a function of tensors."""
+    import onnx
+    import onnxruntime
+
     names = [f"input_{number}" for number in range(len(example))]
     shapes = free_axes(example)
     axes = {name: {axis: f"{name}_{axis}" for axis in free} for name, free in zip(names, shapes, strict=True)}
@@ -322,6 +325,7 @@ def in_onnxruntime(model, example, dynamo, path):
     return run
 
 
+@needs_torchscript
 def test_a_traced_module_is_saved_and_serves_other_shapes():
     model, saved = Everything(with_ties(constrained())), io.BytesIO()
     torch.jit.save(torch.jit.trace(model, awkward_call(model.crf, 2, 4)), saved)
@@ -393,7 +397,7 @@ def vmapped(model, example, path):
 @pytest.mark.parametrize(
     "recorded",
     [
-        traced,
+        pytest.param(traced, marks=needs_torchscript),
         vmapped,
         pytest.param(lambda model, example, path: in_onnxruntime(model, example, False, path), id="onnx"),
         pytest.param(
@@ -438,6 +442,7 @@ def test_sizes_stay_free_for_what_follows_in_onnx(tmp_path):
     assert [found.shape for found in run(torch.randn(9, 2, 5), torch.ones(9, 2).bool())] == [(2, 9), (9, 2), (2,)]
 
 
+@needs_torchscript
 def test_a_trace_checks_shapes():
     with pytest.raises(ValueError, match=r"must match, got \(2, 4\) and \(2, 3\)"):
         torch.jit.trace(Decoder(CRF(5)), (torch.randn(2, 4, 5), torch.ones(2, 3)))

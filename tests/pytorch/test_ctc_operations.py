@@ -1,6 +1,5 @@
 """CTC under PyTorch's checks, compiler, transforms and tracers."""
 
-import functools
 import io
 import itertools
 import logging
@@ -10,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from cuseq.torch import CTCLoss, _fallback, ctc_loss, forced_align
-from tests.pytorch.common import assert_close, with_gradients
+from tests.pytorch.common import HAS_TORCHSCRIPT, assert_close, needs_torchscript, with_gradients
 from tests.pytorch.ctc_cases import LABELS, Case
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:.*torch.jit.*deprecated")
@@ -114,9 +113,10 @@ def test_a_masked_row_counts_as_zeros_on_every_route(mask, targets):
     expected = gradient(loss, zeroed)
     torch.testing.assert_close(gradient(loss, masked), expected)
     torch.testing.assert_close(torch.func.vjp(loss, masked)[1](torch.ones(2))[0], expected)
-    scripted = torch.jit.script(CTCLoss(reduction="none"))
-    tensors = list(map(torch.as_tensor, others))
-    torch.testing.assert_close(gradient(lambda scores: scripted(scores, *tensors), masked), expected)
+    if HAS_TORCHSCRIPT:
+        scripted = torch.jit.script(CTCLoss(reduction="none"))
+        tensors = list(map(torch.as_tensor, others))
+        torch.testing.assert_close(gradient(lambda scores: scripted(scores, *tensors), masked), expected)
     assert torch.equal(*(forced_align(scores.transpose(0, 1), *others)[0] for scores in (masked, zeroed)))
 
 
@@ -130,6 +130,7 @@ def test_the_fallback_gives_pytorch_no_target_that_is_longer_than_its_sequence(t
     assert sizes == [[0, 2]] * 2
 
 
+@needs_torchscript
 def test_a_scripted_loss_takes_one_sequence_and_checks_its_labels():
     scripted, scores, lengths = torch.jit.script(CTCLoss()), torch.randn(4, 3), (torch.tensor(4), torch.tensor(2))
     target = torch.tensor([2, 1])
@@ -188,12 +189,14 @@ def test_create_graph_works_but_a_second_derivative_is_refused_as_pytorchs_is(wh
         gradient.square().sum().backward()
 
 
-@pytest.mark.parametrize("tool", ["trace", "script", "fx"])
+@pytest.mark.parametrize(
+    "tool", [pytest.param("trace", marks=needs_torchscript), pytest.param("script", marks=needs_torchscript), "fx"]
+)
 def test_a_recorded_loss_serves_other_lengths(tool):
     first, second = (Case("cpu", *batch) for batch in BATCHES[:2])
     record = {
-        "trace": functools.partial(torch.jit.trace, example_inputs=first.arguments()),
-        "script": torch.jit.script,
+        "trace": lambda module: torch.jit.trace(module, first.arguments()),
+        "script": lambda module: torch.jit.script(module),
         "fx": torch.fx.symbolic_trace,
     }[tool]
     recorded = record(CTCLoss())

@@ -3,14 +3,13 @@
 import io
 import itertools
 
-import onnxruntime
 import pytest
 import torch
 from torch import func, nn
 from torch.export import Dim
 from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 
-from tests.pytorch.common import assert_close, jagged, packed, sequences, with_gradients
+from tests.pytorch.common import assert_close, jagged, needs_torchscript, packed, sequences, with_gradients
 from tests.pytorch.recurrent import as_hx, called, flattened, initial, twins
 
 pytestmark = pytest.mark.filterwarnings(
@@ -215,6 +214,7 @@ for_each_recorded_module = pytest.mark.parametrize(("mode", "options"), [("GRU",
 
 
 @for_each_recorded_module
+@needs_torchscript
 def test_a_trace_of_one_step_serves_any_rollout(mode, options):
     ours, theirs = twins(mode, **options)
     (x, resets, start), given = example_and_another(ours)
@@ -248,6 +248,8 @@ def test_an_export_serves_any_rollout(mode, options, strict):
 @for_each_recorded_module
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx_serves_any_rollout(mode, options, dynamo):
+    import onnxruntime
+
     ours, theirs = twins(mode, dtype=torch.float32, **options)
     (example, given), file = example_and_another(ours), io.BytesIO()
     names = ["x", "resets", "h", "c"][: 2 + len(example[2])]

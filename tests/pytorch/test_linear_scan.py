@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 from cuseq.torch import _fallback, linear_scan
-from tests.pytorch.common import assert_close, jagged, with_gradients
+from tests.pytorch.common import assert_close, jagged, needs_torchscript, with_gradients
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:There is a performance drop", "ignore:.*torch.jit.*deprecated", "ignore:torch.searchsorted"
@@ -237,6 +237,7 @@ def detached(lengths):
     return *(each.detach() for each in operands(lengths=lengths)), torch.tensor(lengths)
 
 
+@needs_torchscript
 def test_a_traced_program_takes_other_lengths():
     saved = io.BytesIO()
     torch.jit.save(torch.jit.trace(Layer(), detached(LENGTHS)), saved)

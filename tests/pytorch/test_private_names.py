@@ -21,6 +21,15 @@ def test_this_pytorch_has_them_all():
         pkgutil.resolve_name(name)
 
 
+def test_its_objects_have_the_attributes_that_we_read():
+    jagged = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged)
+    source = (PACKAGE / "_internals.py").read_text(encoding="utf-8")
+    read = re.findall(r'getattr\((jagged|module|rnn), "(\w+)"', source)
+    owners = {"jagged": jagged, "module": torch.nn.Identity(), "rnn": torch.nn.GRU(1, 1)}
+    assert len(read) > 5
+    assert not [name for owner, name in read if not hasattr(owners[owner], name)]
+
+
 def test_they_live_in_one_module():
     private = re.compile(r"(?<!cuseq\.)\b(torch|forward_ad)(\.\w+)*\._[A-Za-z]")
     users = [path.name for path in PACKAGE.rglob("*.py") if private.search(path.read_text(encoding="utf-8"))]
@@ -46,7 +55,7 @@ def import_without(names):
 
 
 def check_answers(ours):
-    from tests.pytorch.common import assert_close, jagged, packed, sequences, with_gradients
+    from tests.pytorch.common import HAS_TORCHSCRIPT, assert_close, jagged, packed, sequences, with_gradients
     from tests.pytorch.recurrent import answers, twins
     from tests.pytorch.test_episodes import assert_alike, rollout
 
@@ -56,7 +65,8 @@ def check_answers(ours):
     assert_close(lstm(jagged(parts))[1], original(packed(parts))[1])
     assert_alike(lstm, original, *rollout(lstm))
     assert_close(torch.func.vmap(lstm)(parts[0][None])[0][0], original(parts[0])[0])
-    assert_close(torch.jit.trace(lstm, parts[0])(parts[1]), original(parts[1]))
+    if HAS_TORCHSCRIPT:
+        assert_close(torch.jit.trace(lstm, parts[0])(parts[1]), original(parts[1]))
     assert_close(torch.export.export(lstm, (parts[0],)).module()(parts[0]), original(parts[0]))
 
     crf, original = ours.CRF(3).double(), torchcrf.CRF(3).double()

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 import cuseq.torch
 from cuseq.torch import quantize
+from tests.pytorch.common import needs_torchscript
 from tests.pytorch.recurrent import flattened
 
 pytestmark = pytest.mark.filterwarnings("error:cuseq.torch.quantize", "ignore:.*weight_norm:FutureWarning")
@@ -220,8 +221,8 @@ def test_what_has_no_kernels_stays_in_float32(cpu):
     [
         lambda module: torch.compile(module, backend="aot_eager"),
         lambda module: torch.export.export(module, (batch(),)).module(),
-        lambda module: torch.jit.trace(module, (batch(),)),
-        lambda module: torch.jit.script(nn.Sequential(module)),
+        pytest.param(lambda module: torch.jit.trace(module, (batch(),)), marks=needs_torchscript),
+        pytest.param(lambda module: torch.jit.script(nn.Sequential(module)), marks=needs_torchscript),
     ],
 )
 def test_it_can_be_compiled_and_exported(original, captured):

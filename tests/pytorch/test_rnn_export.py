@@ -12,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 import cuseq.torch
-from tests.pytorch.common import assert_close, packed, sequences, with_gradients
+from tests.pytorch.common import assert_close, needs_torchscript, packed, sequences, with_gradients
 from tests.pytorch.recurrent import called, initial, twins
 
 pytestmark = pytest.mark.filterwarnings(
@@ -86,6 +86,7 @@ def count_nodes(graph, kind):
 
 
 @pytest.mark.parametrize(("mode", "options"), [*MODULES, PROJECTED])
+@needs_torchscript
 def test_a_trace_is_stored_and_trains_at_other_lengths(mode, options):
     ours, theirs = encoders(mode, options)
     file = io.BytesIO()
@@ -95,12 +96,14 @@ def test_a_trace_is_stored_and_trains_at_other_lengths(mode, options):
     assert_close(*(with_gradients(model(*given), model.parameters()) for model in (loaded, theirs)))
 
 
+@needs_torchscript
 def test_a_trace_of_the_module_itself_on_one_sequence(mode):
     ours, theirs = twins(mode, batch_first=True)
     short, long = sequences([2, 6], 3)
     assert_close(torch.jit.trace(ours, short)(long), theirs(long))
 
 
+@needs_torchscript
 def test_a_trace_that_packs(mode):
     ours, theirs = encoders(mode, DEEP, kind=PackingEncoder)
     traced = torch.jit.trace(ours, (*arguments(ours, 2, 5), torch.tensor([2, 5])))
@@ -115,6 +118,7 @@ def test_make_fx_records_no_results_as_constants(mode, pre_dispatch):
     assert_close(graph(*given, ()), theirs(*given))
 
 
+@needs_torchscript
 def test_a_scripted_model_is_stored_and_shares_the_parameters(mode):
     class Model(Encoder):
         def forward(self, x, lengths):
@@ -130,6 +134,7 @@ def test_a_scripted_model_is_stored_and_shares_the_parameters(mode):
         assert_close(model(*given), theirs(*given))
 
 
+@needs_torchscript
 def test_scripting_a_subclass_is_refused(mode):
     subclass = type("Mine", (getattr(cuseq.torch, mode),), {})
     with pytest.raises(NotImplementedError, match="cannot compile Mine"):

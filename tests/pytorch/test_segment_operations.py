@@ -6,7 +6,6 @@ import itertools
 import logging
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -14,7 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import cuseq
 from cuseq.torch import _fallback, segment_reduce, segment_repeat, segment_softmax
 from tests.pytorch import common
-from tests.pytorch.common import jagged, with_gradients
+from tests.pytorch.common import jagged, needs_torchscript, with_gradients
 from tests.pytorch.segment_cases import LENGTHS, WITH_GRADIENTS, WITHOUT_GRADIENTS, apply, awkward, by_loop, drawn
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:.*torch.jit.*deprecated")
@@ -178,7 +177,9 @@ def exported(model, example):
     return torch.export.export(model, example, dynamic_shapes=shapes)
 
 
-@pytest.mark.parametrize("tool", ["trace", "fx", pytest.param("export", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "tool", [pytest.param("trace", marks=needs_torchscript), "fx", pytest.param("export", marks=pytest.mark.slow)]
+)
 def test_a_recorded_model_serves_other_lengths(tool):
     example = inputs("flat", BATCHES[0])[1]
     if tool == "trace":
@@ -196,6 +197,8 @@ def test_a_recorded_model_serves_other_lengths(tool):
 @pytest.mark.slow
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx_serves_other_lengths(dynamo, tmp_path):
+    import onnxruntime
+
     path, names = tmp_path / "pooler.onnx", ["x", "lengths"]
     (x, lengths), (other, other_lengths) = (inputs("flat", each)[1] for each in (BATCHES[0], LENGTHS))
     example = x.detach().float(), lengths

@@ -89,3 +89,16 @@ def test_the_functions(obstacle):
         torch.nn.functional.ctc_loss(x.log_softmax(1)[:, None], *ctc[1:]),
     ]
     assert_close(found, with_gradients(expected, [x]))
+
+
+def test_a_real_cuda_graph_replays_on_new_input(real_gpu, torch_gpu, mode):
+    ours, theirs = twins(mode, "cuda", num_layers=2)
+    x, graph = torch.zeros(5, 2, 3, dtype=torch.float64, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        for module in (ours, theirs):  # cuDNN cannot start during a capture
+            called(module, x)
+        with torch.cuda.graph(graph):
+            replayed = called(ours, x)
+        x.normal_()
+        graph.replay()
+        assert_close(replayed, called(theirs, x))

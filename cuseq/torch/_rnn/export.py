@@ -43,8 +43,8 @@ def check_is_exportable(packed: PackedSequence | None) -> None:
     """The exporter's version of `pack_padded_sequence` has wrong results, on which the original fails obscurely."""
     if packed and packed.batch_sizes.is_floating_point():
         raise NotImplementedError(
-            "torch.export cannot trace pack_padded_sequence; use torch.onnx.export(..., dynamo=False) or "
-            "torch.jit.trace, or give the module a padded tensor"
+            "torch.export cannot trace pack_padded_sequence; use torch.onnx.export(..., dynamo=False), "
+            "or give the module a padded tensor"
         )
 
 
