@@ -4,7 +4,6 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from cuseq import Ragged
 
@@ -129,7 +128,7 @@ def sums(c, weights=None):
             alpha.append(np.logaddexp.reduce(alpha[-1][:, None] + transitions, axis=0) + e[step])
             beta.append(np.logaddexp.reduce(transitions + e[-step] + beta[-1], axis=1))
         beta.reverse()
-        partitions[n] = z = logsumexp(alpha[-1] + end)
+        partitions[n] = z = np.logaddexp.reduce(alpha[-1] + end)
         likelihoods[n] = path_score(e, transitions, start, end, path) - z
         marginals[first:last] = np.exp(np.add(alpha, beta) - z)
         own = sum(np.exp(alpha[t - 1][:, None] + transitions + e[t] + beta[t] - z) for t in range(1, len(e)))

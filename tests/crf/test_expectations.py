@@ -2,9 +2,7 @@
 
 import numpy as np
 import pytest
-from hmmlearn.hmm import GaussianHMM
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import norm
 
 import cuseq
 from cuseq import Ragged
@@ -87,6 +85,9 @@ def test_it_takes_two_sweeps_and_no_synchronisation(emulated):
 
 
 def test_a_gaussian_fit_equals_hmmlearns(host):
+    from hmmlearn.hmm import GaussianHMM
+    from scipy.stats import norm
+
     steps, lengths, random = 12, [120, 1, 75, 40], np.random.default_rng(0)
     seen = random.normal(np.array([-2, 0, 3])[np.cumsum(random.random(sum(lengths)) < 0.15) % 3])
     start, transitions, means, variances = np.full(3, 1 / 3), (np.eye(3) + 1) / 4, np.array([-1, 0.5, 1]), np.ones(3)

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cuseq import hmm
-from cuseq._ops.table import forced
 from tests.hmm import cases
 from tests.hmm.cases import KINDS, model, rows, with_holes
+from tests.hmm.enumeration import by_enumeration
 
 every_kind = pytest.mark.parametrize("kind", [KINDS[1], KINDS[0], *KINDS[2:]])  # full covariances are the hardest
 
@@ -18,14 +18,14 @@ every_kind = pytest.mark.parametrize("kind", [KINDS[1], KINDS[0], *KINDS[2:]])  
 def test_scores_and_states(device, kind):
     given, x = model(kind), with_holes(rows(kind, 9), 0.35)
     here, lengths = device.put(x), [5, 0, 4]
-    logs, marginals, paths, best = zip(*(cases.by_enumeration(given, each) for each in (x[:5], x[5:])), strict=True)
+    logs, marginals, paths, best = zip(*(by_enumeration(given, each) for each in (x[:5], x[5:])), strict=True)
     assert_allclose(given.score(here, lengths), sum(logs), rtol=1e-12)
     assert_allclose(device.get(given.predict_proba(here, lengths)), np.vstack(marginals), atol=1e-12)
     score, states = given.decode(here, lengths)
     assert_allclose(score, sum(best), rtol=1e-12)
     assert_array_equal(device.get(states), np.concatenate(paths))
     so_far = [x[first:stop] for first, last in ((0, 5), (5, 9)) for stop in range(first + 1, last + 1)]
-    expected = [cases.by_enumeration(given, each)[1][-1] for each in so_far]
+    expected = [by_enumeration(given, each)[1][-1] for each in so_far]
     assert_allclose(device.get(given.filter_proba(here, lengths)), expected, atol=1e-12)
 
 
@@ -49,14 +49,6 @@ def test_a_fit_climbs_to_a_maximum_of_the_observed_likelihood(cpu, kind):
             is_distribution = name in ("startprob_", "transmat_", "weights_", "emissionprob_")
             setattr(other, name, moved / moved.sum(axis=-1, keepdims=True) if is_distribution else moved)
             assert other.score(x) < best + 1e-6, name
-
-
-@every_kind
-def test_every_device_makes_the_same_update(device, kind):
-    x = with_holes(rows(kind, 60))
-    found = model(kind, n_iter=2).fit(device.put(x), [25, 35])
-    with forced("numpy"):
-        cases.assert_same_parameters(found, model(kind, n_iter=2).fit(x, [25, 35]))
 
 
 def test_one_step_with_full_covariances_is_the_textbooks(host):

@@ -10,7 +10,6 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-import scipy.sparse
 import torch
 from numpy.testing import assert_array_equal
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
@@ -27,10 +26,16 @@ def strided(gpu, values):
     return gpu.put(np.repeat(values, 2, axis=0))[::2]
 
 
+def sparse_slice(gpu):
+    import scipy.sparse
+
+    return Batch({"a": scipy.sparse.csr_matrix(np.eye(4))}).to_device(gpu.name)[1:4]
+
+
 DOWNLOADS = {
     "lengths": lambda gpu: Ragged.from_lengths(gpu.put(np.zeros(3)), strided(gpu, [1, 2])),
     "bert": lambda gpu: process_eval_inputs(gpu.put(rows_of(random_samples(4, 4), np.int32)), 4, 2, False),
-    "sparse slice": lambda gpu: Batch({"a": scipy.sparse.csr_matrix(np.eye(4))}).to_device(gpu.name)[1:4],
+    "sparse slice": sparse_slice,
     "to_device": lambda gpu: Ragged(strided(gpu, [1, 2]), [0, 2]).to_device("cpu"),
     "to_arrow": lambda gpu: Ragged(strided(gpu, [1, 2]), [0, 2]).to_arrow(),
     "repr": lambda gpu: repr(Ragged(strided(gpu, [1, 2]), [0, 2])),
