@@ -36,6 +36,10 @@ class Arguments {
     return false;
   }
   static bool is_listed(PyObject* given) { return PyTuple_Check(given) || PyList_Check(given); }
+  static PyObject* entry_of(PyObject* listed, Py_ssize_t at) {
+    return PyTuple_Check(listed) ? PyTuple_GetItem(listed, at) : PyList_GetItem(listed, at);
+  }
+  static PyObject* entry_of(PyObject* const* given, Py_ssize_t at) { return given[at]; }
 
   template <class Work> static bool allocates(Work work) {
     try {
@@ -54,7 +58,7 @@ class Arguments {
   }
 
  public:
-  // Not a destructor: a daemon thread that asks for the GIL at exit is unwound without it.
+  // Not a destructor, which might run without the GIL when a daemon thread ends at exit.
   void release() {
     while (held) PyBuffer_Release(&views[--held]);
   }
@@ -102,20 +106,21 @@ class Arguments {
 
   template <class T> bool read(PyObject* given, std::vector<T>& entries) {
     if (!is_listed(given)) return refuse("a kernel expected a tuple or a list");
-    if (!allocates([&] { entries.resize(PySequence_Fast_GET_SIZE(given)); })) return false;
+    if (!allocates([&] { entries.resize(PyObject_Size(given)); })) return false;
     for (size_t at = 0; at < entries.size(); ++at)
-      if (!read(PySequence_Fast_GET_ITEM(given, at), entries[at])) return false;
+      if (!read(entry_of(given, at), entries[at])) return false;
     return true;
   }
 
   template <class T, class = decltype(std::declval<T>().fields())> bool read(PyObject* given, T& record) {
     if (!is_listed(given)) return refuse("a kernel expected a tuple or a list");
-    return read_each(PySequence_Fast_ITEMS(given), PySequence_Fast_GET_SIZE(given), record.fields());
+    return read_each(given, PyObject_Size(given), record.fields());
   }
 
-  template <class Tuple> bool read_each(PyObject* const* given, Py_ssize_t count, Tuple&& targets) {
+  template <class Given, class Tuple> bool read_each(Given given, Py_ssize_t count, Tuple&& targets) {
     if (count != std::tuple_size_v<std::decay_t<Tuple>>) return refuse("a kernel was given the wrong number of values");
-    return std::apply([&](auto&... target) { return (read(*given++, target) && ...); }, targets);
+    Py_ssize_t at = 0;
+    return std::apply([&](auto&... target) { return (read(entry_of(given, at++), target) && ...); }, targets);
   }
 };
 

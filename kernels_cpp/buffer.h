@@ -1,24 +1,24 @@
-// Scratch memory. It comes from Python's raw allocator, which needs no GIL, so that tracemalloc counts it.
+// Scratch memory.
 #pragma once
 
 #include <Python.h>
-#include <sys/mman.h>
 
+#include <cstdlib>
 #include <memory>
 #include <new>
 #include <vector>
 
+#include "system.h"
 #include "vector.h"
 
-// Fresh memory then takes far fewer page faults, and large weights far fewer misses of the TLB. It is only advice.
-inline void ask_for_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
-#if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t PAGE = 2 << 20;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(start);
-  const uintptr_t first = (address + PAGE - 1) / PAGE * PAGE, stop = (address + bytes) / PAGE * PAGE;
-  if (first < stop) madvise(reinterpret_cast<void*>(first), stop - first, MADV_HUGEPAGE);
+// Python's raw allocator needs no GIL, and tracemalloc counts what it gives. The stable ABI of Python 3.11 lacks it.
+#if defined(Py_LIMITED_API)
+inline void* raw_allocate(size_t bytes) { return std::malloc(bytes); }
+inline void raw_free(void* block) { std::free(block); }
+#else
+inline void* raw_allocate(size_t bytes) { return PyMem_RawMalloc(bytes); }
+inline void raw_free(void* block) { PyMem_RawFree(block); }
 #endif
-}
 
 struct OutOfMemory : std::bad_alloc {
   size_t bytes;
@@ -30,7 +30,7 @@ struct OutOfMemory : std::bad_alloc {
 template <class T> class Buffer {
   static constexpr size_t LINE = 64, LARGE = 4 << 20;
   struct Free {
-    void operator()(void* block) const { PyMem_RawFree(block); }
+    void operator()(void* block) const { raw_free(block); }
   };
   std::unique_ptr<void, Free> block;
   T* first = nullptr;
@@ -45,7 +45,7 @@ template <class T> class Buffer {
   void reserve(Index count) {
     if (first && count <= capacity) return;
     block.reset();
-    block.reset(PyMem_RawMalloc(count * sizeof(T) + 2 * LINE));
+    block.reset(raw_allocate(count * sizeof(T) + 2 * LINE));
     if (!block) throw OutOfMemory(count * sizeof(T));
     first = reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(block.get()) + LINE - 1) / LINE * LINE);
     capacity = count;
@@ -65,11 +65,11 @@ template <class T> struct CountedAllocator {
   bool operator!=(const CountedAllocator&) const { return false; }
 
   T* allocate(size_t count) {
-    void* const block = PyMem_RawMalloc(count * sizeof(T));
+    void* const block = raw_allocate(count * sizeof(T));
     if (!block) throw OutOfMemory(count * sizeof(T));
     return static_cast<T*>(block);
   }
-  void deallocate(T* block, size_t) { PyMem_RawFree(block); }
+  void deallocate(T* block, size_t) { raw_free(block); }
 };
 
 // For what must keep its contents as it grows.

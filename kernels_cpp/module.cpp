@@ -21,6 +21,7 @@
 #include "linear_scan.h"
 #include "lstm_cell.h"
 #include "pooling.h"
+#include "processor.h"
 #include "pruning.h"
 #include "rnn_backward.h"
 #include "rnn_forward.h"

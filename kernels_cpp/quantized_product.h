@@ -5,6 +5,7 @@
 
 #include <variant>
 
+#include "processor.h"
 #include "product.h"
 #include "rounding.h"
 

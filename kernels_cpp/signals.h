@@ -2,8 +2,8 @@
 #pragma once
 
 #include <Python.h>
-#include <unistd.h>
 
+#include "system.h"
 #include "threads.h"
 
 // The Python thread that called a kernel, which gives up the GIL until it `returns`.
@@ -16,13 +16,13 @@ class Caller {
  public:
   static void find_main_thread() {
     Py_AddPendingCall([](void*) { return is_main = true, 0; }, nullptr);
-    pthread_atfork(nullptr, nullptr, [] { is_main = true; });
+    run_in_forked_children([] { is_main = true; });
   }
 
   // Returns whether a handler raised. A handler sees nothing of the kernel's state, and may call kernels itself.
   static bool handle_signals(void* caller) {
     if (!is_main) return false;
-    const pid_t process = getpid();
+    const int process = process_id();
     const Crew::Loan loan = Crew::exchange({});
     std::fenv_t environment;
     std::fegetenv(&environment);
@@ -33,11 +33,13 @@ class Caller {
     PyEval_SaveThread();
 
     std::fesetenv(&environment);
-    if (getpid() != process) throw Orphaned();
+    if (process_id() != process) throw Orphaned();
     Crew::exchange(loan);
     return raised;
   }
 
-  // Not a destructor: a daemon thread that asks for the GIL at exit is unwound.
-  void returns() const { PyEval_RestoreThread(state); }
+  // A daemon thread that asks for the GIL at exit ends here.
+  void returns() const {
+    as_outermost_frame([this] { PyEval_RestoreThread(state); });
+  }
 };

@@ -4,8 +4,6 @@
 // A call from PyTorch makes workers of that library's threads instead.
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cfenv>
 #include <chrono>
@@ -19,6 +17,7 @@
 #include <utility>
 
 #include "interrupt.h"
+#include "system.h"
 
 constexpr int MOST_THREADS = 256;
 using Microseconds = std::chrono::microseconds;
@@ -143,7 +142,7 @@ class Pool {
     for (auto& worker : workers) worker = nullptr;
   }
   // A child of `fork` has none of its parent's threads.
-  static inline const int AT_FORK = pthread_atfork(nullptr, nullptr, forget_workers);
+  static inline const bool AT_FORK = run_in_forked_children(forget_workers);
 
  public:
   static Worker& worker(int index) {

@@ -1,4 +1,4 @@
-// Vectors of VECTOR_BYTES, in the compiler's own extension. All that names an instruction set is in this file.
+// Vectors of VECTOR_BYTES, in the compiler's own extension. All that uses an instruction set is in this file.
 //
 // The width follows the compiler's flags. Define VECTOR_BYTES to get any width from plain instructions, as tests do.
 #pragma once
@@ -41,34 +41,7 @@
 // For the small functions and lambdas whose vectors must stay in registers.
 #define INLINED __attribute__((always_inline))
 
-// For the functions that run before it is known that the processor has this build's instructions.
-#if defined(__x86_64__)
-#define ON_ANY_PROCESSOR __attribute__((target("no-avx")))
-#else
-#define ON_ANY_PROCESSOR
-#endif
-
 using Index = int64_t;
-
-// The widest vectors, in bytes, that this processor and its operating system can run.
-ON_ANY_PROCESSOR inline Index widest_vector() {
-#if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 16;
-  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                          __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
-  return has_avx512 ? 64 : 32;
-#else
-  return 16;
-#endif
-}
-
-ON_ANY_PROCESSOR inline bool processor_runs_this_build() {
-#if defined(WITH_AVX2) || defined(WITH_AVX512)
-  return widest_vector() >= VECTOR_BYTES;
-#else
-  return true;
-#endif
-}
 
 template <class T, int BYTES> struct VectorOf { typedef T Type __attribute__((vector_size(BYTES))); };
 template <class T, int BYTES = VECTOR_BYTES> using Vector = typename VectorOf<T, BYTES>::Type;
@@ -163,15 +136,6 @@ template <class V> INLINED inline V fused(V a, V b, V c) {
 
 // Two 16-bit integers, the first in the low half.
 using Pair = int32_t;
-
-// Whether `add_pair_products` may be told to use AVX-512's VNNI, which no build can count on.
-inline Index has_vnni() {
-#if defined(WITH_AVX512)
-  return __builtin_cpu_supports("avx512vnni") != 0;
-#else
-  return false;
-#endif
-}
 
 #if defined(WITH_AVX512)
 constexpr bool MAY_HAVE_VNNI = true;

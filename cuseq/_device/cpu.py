@@ -1,6 +1,7 @@
 """The host as a device, so that code above the operations need not ask where an array lives."""
 
 import functools
+import warnings
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,9 @@ from cuseq._device import builds, threads
 # A NumPy or a CuPy array. CuPy ships no types.
 Array: TypeAlias = Any
 
+_NO_KERNELS = "cuseq was installed without its compiled CPU kernels"
+_REMEDY = "Install one of its wheels, or run `pip install --verbose .` in a clone to see why they did not compile."
+
 
 class Cpu:
     name = "cpu"
@@ -17,8 +21,12 @@ class Cpu:
 
     @functools.cached_property
     def kernels(self) -> Any:
-        """The best build of `kernels_cpp` that this CPU can run, or None."""
-        return next(builds.runnable_builds(), None)
+        """The best build of `kernels_cpp` that this CPU can run, or None with a warning."""
+        best = next(builds.runnable_builds(), None)
+        if best is None:
+            message = f"{_NO_KERNELS}, so NumPy does their work, many times more slowly. {_REMEDY}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return best
 
     def __enter__(self) -> "Cpu":
         return self
@@ -28,7 +36,7 @@ class Cpu:
 
     def describe(self) -> str:
         if not self.kernels:
-            return "NumPy only: cuseq was installed without its compiled CPU kernels, which need GCC or Clang"
+            return f"NumPy only: {_NO_KERNELS}"
         return f"compiled for {self.kernels.instructions}, on up to {threads.allowed()} thread(s)"
 
     def refuse_capture(self) -> None:

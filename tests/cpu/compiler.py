@@ -1,6 +1,5 @@
 """Builds `kernels_cpp` in ways that an install does not, keeping the results on disk."""
 
-import fcntl
 import hashlib
 import importlib.util
 import os
@@ -20,6 +19,8 @@ SANITIZERS = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recov
 
 def built(source, flags, compiler="g++"):
     """The compiler's output, with the install's flags and then these. A warning is an error."""
+    import fcntl  # Windows has none, and imports this module
+
     command = [compiler, *setup.FLAGS, "-Werror", f"-I{SOURCES}", *flags, str(source)]
     texts = [path.read_text() for path in (source, *sorted(SOURCES.iterdir()))]
     output = CACHE / f"{hashlib.sha256(repr((command, texts)).encode()).hexdigest()[:24]}.so"

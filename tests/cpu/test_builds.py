@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 import cuseq
-from cuseq._device import builds
+from cuseq._device import CPU, builds
 from tests.cpu import compiler
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86")
+STABLE_ABI = ["-DPy_LIMITED_API=0x030b0000"] * (sys.version_info >= (3, 11))
 
 
 @on_x86
@@ -63,7 +64,15 @@ def test_show_config_names_the_kernels(cpu, capsys):
 def test_without_them_show_config_says_so_in_one_line(numpy, capsys):
     cuseq.show_config()
     (line,) = [line for line in capsys.readouterr().out.splitlines() if "compiled" in line]
-    assert line.startswith("cpu: NumPy only") and "GCC or Clang" in line
+    assert line.startswith("cpu: NumPy only") and "without its compiled CPU kernels" in line
+
+
+def test_without_them_the_first_use_warns_and_names_the_remedy(monkeypatch):
+    monkeypatch.setattr(builds, "runnable_builds", lambda: iter([]))
+    host = type(CPU)()
+    with pytest.warns(RuntimeWarning, match="without its compiled CPU kernels.*Install one of its wheels") as warned:
+        assert host.kernels is None and host.kernels is None
+    assert len(warned) == 1
 
 
 def test_a_kernel_refuses_an_array_that_it_would_misread(build):
@@ -81,7 +90,7 @@ def test_running_out_of_scratch_memory_is_a_memory_error(build):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "flags"),
-    [("aarch64-linux-gnu-g++", []), pytest.param("clang++", ["-march=x86-64-v4"], marks=on_x86)],
+    [("aarch64-linux-gnu-g++", []), pytest.param("clang++", ["-march=x86-64-v4", *STABLE_ABI], marks=on_x86)],
     ids=str,
 )
 def test_other_compilers_give_no_warning(program, flags):

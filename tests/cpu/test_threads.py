@@ -24,6 +24,20 @@ def count(): return len(os.listdir("/proc/self/task"))
 def decode(rows):
     return cuseq.viterbi(np.ones((rows, 40), "f"), np.eye(40, dtype="f"), lengths=[10] * (rows // 10))[0].sum()
 """
+# Each daemon ends when it next asks for the GIL, with a kernel's frames on its stack.
+DAEMONS_IN_KERNELS = """
+import threading, numpy as np, cuseq
+x, begun = cuseq.Ragged.from_lengths(np.ones(2_000_000, "f"), [1000] * 2000), threading.Barrier(5)
+def compute():
+    x.cumsum(axis=1), begun.wait()
+    while True:
+        x.cumsum(axis=1)
+for _ in range(4):
+    threading.Thread(target=compute, daemon=True).start()
+begun.wait()
+for _ in range(20):
+    x.cumsum(axis=1)
+"""
 
 
 def printed(script, **settings):
@@ -171,3 +185,7 @@ def test_workers_round_as_their_caller_does(on_threads):
         assert not tiny.sum(axis=1).view(np.int32).any()
     finally:
         torch.set_flush_denormal(False)
+
+
+def test_python_exits_cleanly_while_daemon_threads_are_in_kernels():
+    subprocess.run([sys.executable, "-c", DAEMONS_IN_KERNELS], check=True, timeout=120)

@@ -8,8 +8,6 @@ import threading
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import cupy
-
 from tests.emulator import launching, ptx
 from tests.emulator.launching import KernelFault
 from tests.emulator.streams import Streams
@@ -119,6 +117,8 @@ class Emulator:
             raise self.faults[0]
 
     def allocate(self, size):
+        import cupy
+
         block = cupy.get_default_memory_pool().malloc(size)
         if not size:
             return block
@@ -141,6 +141,8 @@ class Emulator:
 
     def allowed_ranges(self, name, addresses):
         """The arrays that the addresses point into, which must be on the current GPU; or None if it cannot tell."""
+        import cupy
+
         found = arrays.holding(addresses) if cupy.cuda.get_allocator() == self.allocate else segments.holding(addresses)
         if any(device != current.device for _, _, device in found):
             raise KernelFault(f"{name} on another GPU's array, while cuda:{current.device} is current")

@@ -1,7 +1,6 @@
 """Building the emulator's C++, and putting other functions in the place of CUDA's (Linux, x86-64 or Arm)."""
 
 import ctypes
-import fcntl
 import hashlib
 import importlib.util
 import os
@@ -12,7 +11,6 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache" / "emulator"
-CUPY = Path(importlib.util.find_spec("cupy_backends").origin).parent / "cuda"
 # The machine code before and after an address, that jumps to it.
 _JUMPS = {"x86_64": ("48b8", "ffe0"), "aarch64": ("5000005800021fd6", "")}
 _READ_WRITE_EXECUTE = 7
@@ -20,6 +18,8 @@ _READ_WRITE_EXECUTE = 7
 
 def cached(suffix, key, make):
     """The file that `make(path)` writes. Parallel test runs want the same ones, and make each once."""
+    import fcntl
+
     path = CACHE / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}{suffix}"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def library(source, *flags, headers=()):
 
 def runtime_entries():
     """The address of each function of the CUDA runtime, which CuPy before 14.3 links statically."""
-    path = next(CUPY.glob("api/runtime*.so"))
+    path = _cupy_library("api/runtime*.so")
     offsets = {name: int(at, 16) for at, name in re.findall(r"^(\w+) [tT] (\w+)$", _symbols(path), re.MULTILINE)}
     base = address_of(ctypes.CDLL(str(path)).PyInit_runtime) - offsets["PyInit_runtime"]
     return {name: base + offset for name, offset in offsets.items() if re.match("cuda[A-Z]", name)}
@@ -61,7 +61,7 @@ def binding_entries(module):
 
 def imports_of(module):
     """The functions of a library, such as "cublas", that CuPy is linked to. From 14.3 there are none."""
-    return re.findall(rf"U ({module}\w+)", _symbols(next(CUPY.glob(f"libs/{module}.*so")), "-D"))
+    return re.findall(rf"U ({module}\w+)", _symbols(_cupy_library(f"libs/{module}.*so"), "-D"))
 
 
 def empty_library(soname, functions):
@@ -84,6 +84,11 @@ def redirect(entry, function):
 
 def address_of(function):
     return ctypes.cast(function, ctypes.c_void_p).value
+
+
+def _cupy_library(pattern):
+    backends = Path(importlib.util.find_spec("cupy_backends").origin).parent
+    return next(backends.glob(f"cuda/{pattern}"))
 
 
 def _symbols(path, *options):

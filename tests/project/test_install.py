@@ -10,6 +10,7 @@ import pytest
 
 import setup
 from tests.conftest import ROOT
+from tests.cpu.test_threads import DAEMONS_IN_KERNELS
 
 pytestmark = pytest.mark.slow
 
@@ -61,12 +62,29 @@ def test_the_committed_tree_builds_without_a_warning_and_runs(tmp_path):
     shutil.rmtree(tmp_path / "env")
 
 
-def test_from_git_without_a_compiler_it_installs_and_says_so(tmp_path):
-    python, missing = tmp_path / "env" / "bin" / "python", dict.fromkeys(("CC", "CXX"), "no-such-compiler")
-    run(sys.executable, "-m", "venv", tmp_path / "env", cwd=tmp_path)
-    wanted = f"cuseq[demo] @ git+file://localhost{cloned(tmp_path)}"  # older pips want a host in a named requirement
-    run(python, "-m", "pip", "install", "--quiet", "--no-cache-dir", wanted, cwd=tmp_path, settings=missing)
-    notice = "NumPy only: cuseq was installed without its compiled CPU kernels"
-    assert f"kernels: numpy ({notice}" in demo_summary(python, tmp_path)
-    assert f"cpu: {notice}" in run(python, "-c", "import cuseq; cuseq.show_config()", cwd=tmp_path).stdout
+def installed_from_git(folder, settings):
+    python = folder / "env" / "bin" / "python"
+    run(sys.executable, "-m", "venv", folder / "env", cwd=folder)
+    wanted = f"cuseq[demo] @ git+file://localhost{cloned(folder)}"  # older pips want a host in a named requirement
+    run(python, "-m", "pip", "install", "--quiet", "--no-cache-dir", wanted, cwd=folder, settings=settings)
+    return python
+
+
+def test_without_a_compiler_it_takes_zig(tmp_path):
+    """Zig's modules, like the wheels', carry a C++ runtime of their own, which must live beside the system's."""
+    python = installed_from_git(tmp_path, {"CXX": "no-such-compiler", "CUSEQ_BUILDS": "baseline"})
+    assert "kernels: rnn_cpu, viterbi_cpu (compiled for " in demo_summary(python, tmp_path)
+    assert "passed, 0 failed" in run(python, "-m", "cuseq.selftest", cwd=tmp_path).stdout
+    run(python, "-c", DAEMONS_IN_KERNELS, cwd=tmp_path)
+    shutil.rmtree(tmp_path / "env")
+
+
+def test_if_the_compiler_fails_it_installs_and_says_so_once_at_first_use(tmp_path):
+    python = installed_from_git(tmp_path, {"CXXFLAGS": "--no-such-option"})
+    notice = "cuseq was installed without its compiled CPU kernels"
+    assert not run(python, "-c", "import cuseq", cwd=tmp_path).stderr
+    twice = "import cuseq; x = cuseq.Ragged.from_list([[1.0, 2.0]]); print(x.sum(axis=1), x.max(axis=1))"
+    used = run(python, "-c", twice, cwd=tmp_path)
+    assert (used.stdout, used.stderr.count(f"RuntimeWarning: {notice}")) == ("[3.] [2.]\n", 1)
+    assert f"kernels: numpy (NumPy only: {notice}" in demo_summary(python, tmp_path)
     shutil.rmtree(tmp_path / "env")
