@@ -48,7 +48,7 @@ def plugged_in(emulator):
 
 def entries():
     """(name, address) of every function of CUDA that CuPy or cuseq may call. A name may have two addresses."""
-    major = nvrtc.VERSION[0]
+    major = cupy.cuda.driver.get_build_version() // 1000  # the NVRTC in use may be that of PyTorch
     driver_functions = [name for name in dir(WithLibraries) if re.match("cu[A-Z]", name)]
     tables = [
         native.empty_library("libcuda.so.1", driver_functions),
