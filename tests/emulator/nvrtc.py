@@ -1,16 +1,13 @@
 """Compiles a kernel's source with NVRTC, as CuPy would, on a machine that may have no GPU."""
 
+import importlib
 import re
 import tempfile
 from typing import NamedTuple
 
-import cupy
-from cupy_backends.cuda.libs import nvrtc
-
 from tests.emulator.native import cached
 
 OLDEST, NEWEST = 75, 120
-VERSION = nvrtc.getVersion()
 _precompiled = tempfile.TemporaryDirectory()  # such headers work only in the process that made them
 
 
@@ -30,7 +27,7 @@ class Resources(NamedTuple):
 
 def compile_for(source, function, architecture):
     """What the compiler says that `function` needs."""
-    log = _compiled(source, (f"-arch=sm_{architecture}", "--ptxas-options=-v"), nvrtc.getProgramLog)
+    log = _compiled(source, (f"-arch=sm_{architecture}", "--ptxas-options=-v"), _library().getProgramLog)
     return resources_in(log, function)
 
 
@@ -51,11 +48,12 @@ def check_launches(emulator, architecture=None):
 
 def check_syntax(source, architecture):
     """The compiler's first half, which takes much less time and finds every fault in the C++."""
-    _compiled(source, (f"-arch=compute_{architecture}", "--Ofast-compile=max"), nvrtc.getProgramLog)
+    _compiled(source, (f"-arch=compute_{architecture}", "--Ofast-compile=max"), _library().getProgramLog)
 
 
 def to_ptx(source, options=(), expressions=()):
     """PTX for sm_90. Its first line is a comment with the mangled names of the expressions."""
+    nvrtc = _library()
 
     def read(program):
         names = (nvrtc.getLoweredName(program, expression) for expression in expressions)
@@ -66,14 +64,22 @@ def to_ptx(source, options=(), expressions=()):
 
 def with_headers(options, bundled=True, toolkit=True):
     """Add the folders of CuPy's headers and of CUDA's. Before 14.3, CuPy's options come with them."""
-    core = cupy._core.core
+    from cupy._core import core
+
     if not hasattr(core, "add_cupy_include_dirs"):
         return options
     options = core.add_runtime_include_dirs(options) if toolkit else options
     return core.add_cupy_include_dirs(options) if bundled else options
 
 
+def _library():
+    return importlib.import_module("cupy_backends.cuda.libs.nvrtc")
+
+
 def _compiled(source, options, read, expressions=()):
+    import cupy
+
+    nvrtc = _library()
     options = [*options, "-ftz=true", "-default-device"]
     if not any("-std=" in option for option in options):
         options = list(with_headers(cupy._core.core.assemble_cupy_compiler_options(tuple(options))))
@@ -92,4 +98,4 @@ def _compiled(source, options, read, expressions=()):
         finally:
             nvrtc.destroyProgram(program)
 
-    return cached(".txt", (source, options, expressions, VERSION, cupy.__version__), make).read_text()
+    return cached(".txt", (source, options, expressions, nvrtc.getVersion(), cupy.__version__), make).read_text()
