@@ -49,7 +49,7 @@ template <class T, bool LARGEST> struct Extreme {
   static constexpr auto better = [](auto a, auto b) INLINED { return LARGEST ? larger(a, b) : smaller(a, b); };
   static T fold(T holder, T challenger) {
     const T best = better(challenger, holder);  // inside the condition, GCC would branch on the comparison
-    return is_nan(challenger) ? challenger : best;
+    return is_nan(challenger) ? Limits::quiet_NaN() : best;  // given the challenger, Clang would mask the store
   }
 
   INLINED static T of_run(const T* run, Index length) {

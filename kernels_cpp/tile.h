@@ -73,6 +73,9 @@ template <class Ring, int ROWS, int VECTORS, class T, class... MaybeAhead>
 void tile(const Line<T>* lines, const Lines<T>& batch, const T* panel, Index depth, Index column, int last_lanes,
           MaybeAhead... ahead) {
   const Index stride = batch.stride;
+  const T* rows[ROWS];
+#pragma GCC unroll 8
+  for (int r = 0; r < ROWS; ++r) rows[r] = lines[r].in;
   Vector<std::decay_t<decltype(*lines->out)>> sums[ROWS][VECTORS];
   make_sums(sums, lines, depth, column, [&](Vector<T>(&folded)[ROWS][VECTORS], Range terms) INLINED {
 #pragma GCC unroll 32
@@ -86,9 +89,10 @@ void tile(const Line<T>* lines, const Lines<T>& batch, const T* panel, Index dep
       panel += std::min(VECTORS, TILE_VECTORS) * LANES<T>;
 #pragma GCC unroll 8
       for (int r = 0; r < ROWS; ++r) {
-        const Vector<T> factor = all(lines[r].in[at]);
+        const Vector<T> factor = all(rows[r][at]);
 #pragma GCC unroll 8
-        for (int v = 0; v < VECTORS; ++v) folded[r][v] = Ring::fold(folded[r][v], factor, weights[v]);
+        for (int v = 0; v < VECTORS; ++v)
+          folded[r][v] = before_later_loads(Ring::fold(folded[r][v], factor, weights[v]));
       }
     }
   });

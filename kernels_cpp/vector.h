@@ -170,6 +170,14 @@ template <class V> INLINED inline V in_register(V value) {
   return value;
 }
 
+// Later loads wait for this value. Clang would begin them early, and with 16 registers then spill a sum in every turn.
+template <class V> INLINED inline V before_later_loads(V value) {
+#if defined(__clang__) && defined(WITH_AVX2)
+  asm volatile("" : "+x"(value));
+#endif
+  return value;
+}
+
 // Bit `i` is set where lane `i` of the mask is.
 template <class M> INLINED inline unsigned bits_of(M mask) {
   [[maybe_unused]] constexpr bool NARROW = sizeof(Element<M>) == 4;
