@@ -22,7 +22,7 @@ TAGS = 4, 8, 12, 16, 32, 48, 64, 96, 128, 256, 257  # each bucket, and each widt
 HIDDEN = 32, 64, 96, 128, 192, 256, 320, 448, 640, 896, 1280, 1664, 2112, 2304  # each way to divide the weights
 
 SHORT = LoD.from_lengths([2, 1])
-LONG = LoD.from_lengths([2000, 1])  # it is cut into pieces, which other functions join
+LONG = LoD.from_lengths([3000, 1])  # it is cut into pieces, which other functions join
 ONE_ROW = LoD.from_lengths([1])
 
 
