@@ -61,7 +61,8 @@ def _swept(
     weights = pad(w_hh, (0, 1)) if b_hh is None else torch.cat([w_hh, b_hh.unsqueeze(1)], 1)
     if w_hr is not None:
         weights = torch.cat([weights, pad(w_hr.t(), (0, 1))])
-    own_flags = torch.zeros_like(projected[:, :, :1], dtype=torch.bool) if flags is None else flags[reverse]
+    side = 1 if reverse else 0  # the Dynamo of PyTorch 2.10 cannot index with a bool
+    own_flags = torch.zeros_like(projected[:, :, :1], dtype=torch.bool) if flags is None else flags[side]
     step = (_STEPS if w_hr is None else _PROJECTING_STEPS)[cell.name]
     last, states = sweep(step, torch.cat(carried, 1), projected.flip(0) if reverse else projected, own_flags, weights)
     width = w_hh.shape[1]
