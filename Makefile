@@ -29,7 +29,8 @@ WITHOUT_TORCH := batch batching bert crf decoding demo exchange/test_lists.py ex
 WITH_TORCH = $(shell grep -rlE 'import (cuseq\.)?torch|from (cuseq\.)?torch' tests --include='test_*.py') tests/pytorch
 CHART_SUITES := ctc dense episodes gru lstm sums tagger training viterbi
 
-.PHONY: demo test test-slow test-widths test-oldest test-torch test-gpu sanitize-gpu gpu-bundle bench bench-published chart docs lint
+.PHONY: demo test test-slow test-widths test-oldest test-torch test-assembly test-gpu sanitize-gpu gpu-bundle \
+  wheels test-wheels bench bench-published chart docs lint
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m cuseq.demo $(ARGS)
@@ -69,6 +70,12 @@ sanitize-gpu: $(VENV)/.dev
 gpu-bundle: | $(BIN)/python
 	$(BIN)/python -m checkup.bundle $(GPU_PYTHON) $(GPU_PROCESSOR)
 
+wheels: .venv-wheels/.wheels
+	.venv-wheels/bin/python -m wheels build $(ARGS)
+
+test-wheels: .venv-wheels/.wheels
+	.venv-wheels/bin/python -m wheels test $(ARGS)
+
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -97,6 +104,11 @@ $(VENV)/.demo: $(INSTALLED) | $(BIN)/python
 
 $(VENV)/.dev: $(INSTALLED) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[bert,demo,dev,hmm,torch,$(or $(CUDA),nvrtc)]" $(TORCH)
+	touch $@
+
+.venv-wheels/.wheels: wheels/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
 .venv-published/.published: $(INSTALLED)

@@ -29,14 +29,15 @@ BUILDS = {
 }
 # Python's own setting may be older than the C++ library that the kernels need.
 OLDEST_MACOS = {"x86_64": "10.15", "arm64": "11.0"}
-ZIG = [sys.executable, "-m", "ziglang", "c++", "-mcpu=baseline"]
+# By itself, Zig would use all of this processor's instructions, and take -O3 for -O2.
+ZIG = [sys.executable, "-m", "ziglang", "c++", "-mcpu=baseline", "-Xclang", "-O3"]
 ZIG_REQUIREMENT = "ziglang>=0.17,<0.18"
 _ZIG_ON_LINUX = ("x86_64", "aarch64", "i686", "armv7l", "ppc64le", "s390x")
 
 # By `sys.platform`. Python's headers for Windows detect 64 bits only under Microsoft's compiler.
 _COMPILING = {"win32": ["-DMS_WIN64"]}
 _LINKING = {
-    "darwin": ["-Wl,-undefined,dynamic_lookup"],
+    "darwin": ["-Wl,-undefined,dynamic_lookup", "-Wl,-dead_strip"],
     "linux": ["-Wl,-Bsymbolic"],  # or another C++ library's `new` could take the place of the one that Zig links in
 }
 
@@ -52,6 +53,8 @@ class Toolchain(NamedTuple):
         flags = [*FLAGS, *BUILDS[name], *_COMPILING.get(self.system, []), *self.python_flags, f"-DMODULE=_{name}"]
         # Only our code gets the build's instructions: the runtime libraries start before the processor is checked.
         linking = ["-O3", "-s", "-pthread", *_LINKING.get(self.system, []), *self.python_libraries]
+        if self.system == "darwin":
+            linking.append(f"-Wl,-install_name,{module.name}")  # instead of its path on this machine
         self._run("-c", "-fPIC", *flags, *_from_environment("CXXFLAGS"), SOURCE, output=object_file)
         self._run("-shared", object_file, *linking, *_from_environment("LDFLAGS"), output=module)
 

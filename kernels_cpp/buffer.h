@@ -1,8 +1,6 @@
 // Scratch memory.
 #pragma once
 
-#include <Python.h>
-
 #include <cstdlib>
 #include <memory>
 #include <new>
@@ -11,14 +9,15 @@
 #include "system.h"
 #include "vector.h"
 
-// Python's raw allocator needs no GIL, and tracemalloc counts what it gives. The stable ABI of Python 3.11 lacks it.
-#if defined(Py_LIMITED_API)
-inline void* raw_allocate(size_t bytes) { return std::malloc(bytes); }
-inline void raw_free(void* block) { std::free(block); }
-#else
-inline void* raw_allocate(size_t bytes) { return PyMem_RawMalloc(bytes); }
-inline void raw_free(void* block) { PyMem_RawFree(block); }
-#endif
+// These become Python's raw allocator, which needs no GIL, so that tracemalloc counts the memory. They come by address,
+// since the stable ABI lacks them before Python 3.13.
+inline void* (*raw_allocate)(size_t bytes) = std::malloc;
+inline void (*raw_free)(void* block) = std::free;
+
+inline void use_allocator(Index allocate, Index free) {
+  raw_allocate = reinterpret_cast<decltype(raw_allocate)>(allocate);
+  raw_free = reinterpret_cast<decltype(raw_free)>(free);
+}
 
 struct OutOfMemory : std::bad_alloc {
   size_t bytes;

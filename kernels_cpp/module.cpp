@@ -193,6 +193,7 @@ void add_all() {
   add_decoding();
   add_hmm();
   add<Crew::borrow>("borrow_team");
+  add<use_allocator>("use_allocator");
   add<widest_vector>("widest_vector");
   add<has_vnni>("has_vnni");
   exports->methods.push_back({});

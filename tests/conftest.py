@@ -45,7 +45,7 @@ def pytest_configure(config):
     if width := config.getoption("--vector-bytes"):
         from tests.cpu.compiler import sanitized_build
 
-        CPU.kernels = sanitized_build(width)
+        CPU.kernels = builds.with_pythons_allocator(sanitized_build(width))
     if config.getoption("--require-gpu"):
         try:
             working_cupy()

@@ -1,5 +1,6 @@
 """The builds of `kernels_cpp` that were installed, one for each instruction set."""
 
+import ctypes
 import importlib
 import importlib.util
 from collections.abc import Iterator
@@ -19,6 +20,13 @@ def runnable_builds() -> Iterator[Any]:
     yield baseline
 
 
+def with_pythons_allocator(kernels: Any) -> Any:
+    """Call it before any kernel of the module, so that `tracemalloc` counts their scratch memory."""
+    functions = ctypes.pythonapi.PyMem_RawMalloc, ctypes.pythonapi.PyMem_RawFree
+    kernels.use_allocator(*(ctypes.cast(function, ctypes.c_void_p).value for function in functions))
+    return kernels
+
+
 def _load(build: str) -> Any:
     name = f"cuseq._device._{build}"
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+    return with_pythons_allocator(importlib.import_module(name)) if importlib.util.find_spec(name) else None

@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 
 
 def built(flags, program="g++"):
-    return compiler.built(HERE / "integer_sums.cpp", [f"-I{HERE / 'without_python'}", *flags], program)
+    return compiler.built(HERE / "integer_sums.cpp", flags, program)
 
 
 def printed(*command):

@@ -11,10 +11,13 @@ from cuseq._device import CPU
 
 pytestmark = pytest.mark.usefixtures("cpu")
 PRELUDE = """
-import os, resource, signal, threading, numpy as np, cuseq
+import os, signal, threading, numpy as np, cuseq
 from cuseq._device import CPU
 from cuseq._ops.table import forget_choices
-resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
+if os.name == "posix":
+    import resource
+    resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
+PARENT = os.getpid()
 
 def zeros(*shape): return np.zeros(shape, "f")
 def ctc(function, *rows):
@@ -28,15 +31,21 @@ def small():
 def signal_inside(name, handler):
     '''Signals keep coming from the time that this kernel has begun, and `handler` gets those that fall inside it.'''
     kernel = getattr(CPU.kernels, name)
+    def keep_signalling(ended):
+        while not ended.wait(0.02):
+            signal.raise_signal(signal.SIGINT)
     def run(*arguments):
-        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        ended = threading.Event()
+        sender = threading.Thread(target=keep_signalling, args=[ended])
+        sender.start()
         try:
             return kernel(*arguments)
         finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+            if os.getpid() == PARENT:
+                ended.set(), sender.join()
     setattr(CPU.kernels, name, run)
     forget_choices()
-    signal.signal(signal.SIGALRM, lambda number, frame: frame.f_code is run.__code__ and handler(number, frame))
+    signal.signal(signal.SIGINT, lambda number, frame: frame.f_code is run.__code__ and handler(number, frame))
 
 def is_stopped(name, job):
     signal_inside(name, signal.default_int_handler)
@@ -102,7 +111,7 @@ assert (loss(2000, 500) == before).all() and torch.ones(2_000_000).add_(1).sum()
 
 
 HANDLER = """
-handled, parent = [], os.getpid()
+handled = []
 expected, of_small = job(), small()
 
 def handler(*_):
@@ -116,8 +125,8 @@ signal_inside("ctc_forward_float32", handler)
 try:
     assert (job() == expected).all()
 except RuntimeError as error:
-    assert os.getpid() != parent and "only the parent can finish" in str(error)
-assert not any(handled) and (handled or os.getpid() != parent)
+    assert os.getpid() != PARENT and "only the parent can finish" in str(error)
+assert not any(handled) and (handled or os.getpid() != PARENT)
 """
 
 
@@ -129,6 +138,7 @@ assert not any(handled) and (handled or os.getpid() != parent)
     ],
     ids=["pool", "pytorch"],
 )
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_handler_may_call_cuseq_and_fork(job):
     run("import warnings; warnings.simplefilter('ignore', DeprecationWarning)\n" + job + HANDLER)
 

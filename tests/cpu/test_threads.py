@@ -16,6 +16,7 @@ from tests.recurrent import reference
 from tests.trust.operations import bits
 
 pytestmark = pytest.mark.usefixtures("cpu")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, affinities and fork")
 LENGTHS = [20] * 100
 CASE = reference.random_case(LENGTHS, 64) | {"lengths": LENGTHS}
 PRELUDE = """
@@ -48,12 +49,14 @@ def printed(script, **settings):
     ).stdout.split()
 
 
+@on_linux
 @pytest.mark.parametrize(("asked", "expected"), [("3", "3"), ("5,2", "5"), ("0", "1"), ("many", "1"), ("9999", "256")])
 def test_the_default_is_omp_num_threads_or_else_the_cores_allowed(asked, expected):
     script = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(cuseq.get_num_threads())"
     assert printed(script, OMP_NUM_THREADS=asked, OPENBLAS_NUM_THREADS="1") == [expected]
 
 
+@on_linux
 def test_small_calls_start_no_thread_and_large_ones_as_many_as_allowed():
     script = """
 cores = len(os.sched_getaffinity(0))
@@ -65,6 +68,7 @@ for allowed, rows in (4, 50), (1, 20_000), (4, 20_000), (2, 20_000):
     assert printed(script) == ["True", *["4", "0", "1", "0", "4", "3", "2", "3"]]
 
 
+@on_linux
 def test_a_forked_child_has_workers_of_its_own_even_while_the_parent_is_busy():
     script = """
 import threading
@@ -140,6 +144,7 @@ def test_the_modules_follow_pytorch(on_threads, monkeypatch):
     assert cuseq.get_num_threads() == 2
 
 
+@on_linux
 def test_the_modules_run_on_the_threads_of_pytorch_but_after_a_fork_on_their_own():
     script = """
 import torch, cuseq.torch
@@ -155,6 +160,7 @@ assert os.wait()[1] == 0
     subprocess.run([sys.executable, "-c", PRELUDE + script], check=True, timeout=120)
 
 
+@on_linux
 @pytest.mark.slow
 @pytest.mark.parametrize(("parent", "child"), [("ours", "theirs"), ("theirs", "ours")])
 def test_borrowed_threads_hang_no_child(parent, child):
