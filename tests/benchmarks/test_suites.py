@@ -1,10 +1,13 @@
 import importlib
+import platform
 import sys
+import zipfile
 
 import pytest
 
 from benchmarks import __main__ as command
 from benchmarks.harness import Bench
+from cuseq._device import CPU
 
 
 def failures(bench):
@@ -35,7 +38,7 @@ def run_suite(name, device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", command.suites())
+@pytest.mark.parametrize("name", [name for name in command.suites() if name != "wheel"])
 def test_every_contender_is_right(cpu, name):
     assert not failures(run_suite(name, "cpu"))
 
@@ -50,6 +53,14 @@ def test_every_contender_is_right_on_a_gpu(torch_gpu, name):
     if torch_gpu.emulator:
         failed.pop("padded, CUDA graph", None)  # which a PyTorch that only poses cannot capture
     assert not failed
+
+
+@pytest.mark.slow
+def test_the_wheels_suite_runs_the_module_in_the_wheel(cpu, monkeypatch, tmp_path):
+    with zipfile.ZipFile(tmp_path / f"cuseq-1-cp311-abi3-manylinux_2_28_{platform.machine()}.whl", "w") as wheel:
+        wheel.write(CPU.kernels.__file__, f"{CPU.kernels.__spec__.name.replace('.', '/')}.abi3.so")
+    monkeypatch.setattr("benchmarks.wheel.DIST", tmp_path)
+    assert not failures(run_suite("wheel", "cpu"))
 
 
 def test_a_missing_baseline_leaves_our_own_figure(cpu, monkeypatch):
