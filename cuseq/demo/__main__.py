@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import errno
 import io
 import os
 import sys
@@ -60,7 +61,9 @@ def _write(stream: TextIO, text: str) -> None:
     except OSError as error:
         # Python flushes once more as it exits, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        raise type(error)(f"cannot write the output: {error.strerror}") from None
+        is_closed_pipe = sys.platform == "win32" and error.errno == errno.EINVAL  # Windows has no EPIPE
+        kind = BrokenPipeError if is_closed_pipe else type(error)
+        raise kind(f"cannot write the output: {error.strerror}") from None
 
 
 def _say(line: str) -> None:

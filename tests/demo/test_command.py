@@ -180,7 +180,7 @@ def test_progress_bar_only_on_a_terminal(run, monkeypatch):
 def test_pipes_carry_utf8_whatever_the_locale():
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run([*COMMAND, "-"], input=LINE.encode(), capture_output=True, env=environment, cwd=ROOT)
-    assert (done.returncode, done.stdout.decode()) == (0, f"{TAGGED}\n")
+    assert (done.returncode, done.stdout.decode()) == (0, TAGGED + os.linesep)
 
 
 def test_closed_output_pipe_is_silent():
