@@ -26,7 +26,7 @@ class Words:
         visible = ~np.strings.isspace(codes.view("<U1"))
         follows_word = np.append(self._open_tag != _NO_WORD, visible[:-1])
         starts = visible & ~(follows_word & self._continues[tags])
-        word_tags = np.append(self._open_tag, tags[starts])[np.append(0, starts.cumsum())]
+        word_tags = np.append(np.int64(self._open_tag), tags[starts])[np.append(0, starts.cumsum())]
         events = starts | newline
         is_word = np.append(self._line_has_word, starts[events])
         self._open_tag, self._line_has_word = word_tags[-1] if visible[-1] else _NO_WORD, is_word[-1]

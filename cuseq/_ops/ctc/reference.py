@@ -101,7 +101,7 @@ def backward(d_log_probs: Array, lod: LoD, blank: int, scores: Array, messages: 
         weight = 1 if weights is None else weights[sequence]
         if scores[sequence] == -np.inf or weight == 0 or not len(d_rows):
             continue
-        columns = np.append(blank, labels[target_offsets[sequence] : target_offsets[sequence + 1]])
+        columns = np.append(np.int64(blank), labels[target_offsets[sequence] : target_offsets[sequence + 1]])
         own = posteriors[starts[sequence] : starts[sequence + 1]].reshape(len(d_rows), -1)
         if np.isnan(scores[sequence]):
             d_rows[:, columns] = np.nan
