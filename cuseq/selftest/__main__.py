@@ -1,6 +1,7 @@
 """Run each kernel once against the NumPy reference, and print a table to paste into a bug report.
 
-It checks the first visible GPU or, if that cannot be used, the CPU kernels. The exit status is 1 if a check fails.
+It checks the first visible GPU or, if that cannot be used, the CPU kernels. The exit status is 1 if a check fails,
+or if none can run.
 """
 
 import argparse

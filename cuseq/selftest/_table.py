@@ -28,4 +28,4 @@ def print_table(checks: Sequence[Check], device: str) -> int:
             print_row(check.implementation, check.title, result, f"{time.monotonic() - start:.1f}", note)
             counts[result] += 1
     print(f"\n{counts[PASSED]} passed, {counts[FAILED]} failed, {counts[SKIPPED]} skipped")
-    return 1 if counts[FAILED] else 0
+    return 0 if counts[PASSED] and not counts[FAILED] else 1

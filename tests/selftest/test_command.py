@@ -91,3 +91,12 @@ def test_a_row_is_printed_before_the_next_check_starts(monkeypatch, capsys):
     monkeypatch.setattr(_worker.Worker, "judge", judge)
     print_table(checks_of(healthy, wrong), "cpu")
     assert printed_before[1].startswith("| numpy           | healthy | passed")
+
+
+def test_a_run_that_checks_nothing_does_not_pass(capsys):
+    assert print_table(checks_of(lacking), "cpu") == 1
+    assert capsys.readouterr().out.endswith("\n0 passed, 0 failed, 1 skipped\n")
+
+
+def lacking(put):
+    raise ModuleNotFoundError("this needs ml_dtypes")
