@@ -28,8 +28,9 @@ def _test(platforms: list[Platform]) -> int:
             outcomes[platform.tag] = "untested, since it cannot run here"
             continue
         for version in (OLDEST_PYTHON, _LATER_PYTHON, STABLE_PYTHON):
-            options = ["--tests"] * (version == STABLE_PYTHON)
-            failed = _MACHINES[platform](version).run(ROOT / "wheels" / "trial.py", DIST, *options)
+            python = _MACHINES[platform](version)
+            options = ["--tests", *python.for_pytest] if version == STABLE_PYTHON else []
+            failed = python.run(ROOT / "wheels" / "trial.py", DIST, *options)
             outcomes[f"{platform.tag}, Python {version}"] = "FAILED" if failed else "passed"
     for name, outcome in outcomes.items():
         print(f"{name}: {outcome}")

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from wheels.targets import LINUX, LINUX_ON_ARM, OLDEST_GLIBC, WINDOWS
 class Python(NamedTuple):
     command: list[str | Path]
     settings: dict[str, str]  # for its environment
+    for_pytest: tuple[str, ...] = ()
 
     def run(self, *arguments: str | Path) -> int:
         """Return its exit status. Its output comes through a pipe: under Wine it cannot write to a file of ours."""
@@ -29,12 +31,16 @@ def natively(version: str) -> Python:
 
 def under_wine(version: str) -> Python:
     folder = WINDOWS.from_conda(f"python={version}")
+    # Linux's micromamba puts pip there, and Python 3.10 would take it for `Lib`.
+    shutil.rmtree(folder / "lib", ignore_errors=True)
     settings = {
         "WINEPREFIX": str(WORK / "wine"),
         "WINEPATH": f"{folder};{folder / 'Library' / 'bin'}",
         "WINEDEBUG": "-all",
         "KMP_AFFINITY": "disabled",  # or PyTorch's OpenMP calls a function that Wine lacks
-        "WINEDLLOVERRIDES": "ucrtbase=n,b",  # Microsoft's C library, which comes with that Python; Wine's lacks parts
+        # Microsoft's C library, which comes with that Python, in place of Wine's partial one. No WMI, which crashes
+        # when Python 3.12 or later asks it for the platform. No debugger, in which a crash would wait for ever.
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;wbemprox=d;winedbg.exe=d",
     }
     subprocess.run(["wine", "winecfg", "/v", "win10"], env=os.environ | settings, check=True)
     return Python(["wine", folder / "python.exe"], settings)
@@ -49,4 +55,6 @@ def under_qemu(version: str) -> Python:
     program = shlex.quote(str(folder / "bin" / f"python{version}"))
     launcher.write_text(f'#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -0 "$0" {program} "$@"\n')
     launcher.chmod(0o755)
-    return Python([launcher], {"QEMU_LD_PREFIX": str(libraries), "LD_LIBRARY_PATH": str(folder / "lib")})
+    settings = {"QEMU_LD_PREFIX": str(libraries), "LD_LIBRARY_PATH": str(folder / "lib")}
+    # QEMU itself aborts when the child of a process with several threads starts one.
+    return Python([launcher], settings, ("-k", "not fork and not data_loader_workers"))

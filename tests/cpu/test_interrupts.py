@@ -48,7 +48,10 @@ def signal_inside(name, handler):
     signal.signal(signal.SIGINT, lambda number, frame: frame.f_code is run.__code__ and handler(number, frame))
 
 def is_stopped(name, job):
-    signal_inside(name, signal.default_int_handler)
+    def interrupt_once(*_):
+        signal.signal(signal.SIGINT, lambda *_: None)  # a second would skip the end of `run`
+        raise KeyboardInterrupt
+    signal_inside(name, interrupt_once)
     try:
         job()
     except KeyboardInterrupt:
