@@ -12,7 +12,9 @@ TORCH_RELEASES ?= 2.10.0 2.16.0
 GPU_PYTHON ?= 3.12
 GPU_PROCESSOR ?= x86_64
 # Each test process gets one core, so its libraries must not spread over all of them.
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --one-emulated-case
+# Some tests run make, which must not inherit our variables.
+PYTEST = MAKEFLAGS= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 \
+  --dist worksteal --one-emulated-case
 ASAN := LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 WIDTHS := 16 32 64
@@ -26,7 +28,9 @@ API_PAGE := $(BIN)/griffe2md --format-md cuseq | sed -E 's/\[([^][]*)\]\(\#[^)]*
 INSTALLED := setup.cfg setup.py $(wildcard kernels_cpp/*)
 WITHOUT_TORCH := batch batching bert crf decoding demo exchange/test_lists.py exchange/test_pickles.py hmm \
   layout paddle_rnn ragged linear_scan rows segment spans trust/test_rules.py views
-WITH_TORCH = $(shell grep -rlE 'import (cuseq\.)?torch|from (cuseq\.)?torch' tests --include='test_*.py') tests/pytorch
+# Keras runs on PyTorch here, and so do the references of CTC and the recurrent layers.
+NAMING_TORCH = $(shell grep -rliE 'torch|keras|tests\.(ctc|recurrent)' tests --include='test_*.py' --exclude-dir=pytorch)
+WITH_TORCH = tests/pytorch tests/project/test_docs.py $(sort $(NAMING_TORCH))
 CHART_SUITES := ctc dense episodes gru lstm sums tagger training viterbi
 
 .PHONY: demo test test-slow test-widths test-oldest test-torch test-assembly test-gpu sanitize-gpu gpu-bundle \
@@ -58,8 +62,13 @@ test-oldest:
 
 test-torch:
 	for release in $(TORCH_RELEASES); do \
-	  $(MAKE) test VENV=.venv-torch-$$release TORCH=torch==$$release ARGS="$(or $(ARGS),$(WITH_TORCH))" || exit 1; \
+	  for tests in "$(or $(ARGS),$(WITH_TORCH))" "-m 'slow and not emulated and not cuda' tests/pytorch"; do \
+	    $(MAKE) test VENV=.venv-torch-$$release TORCH=torch==$$release ARGS="$$tests" || exit 1; \
+	  done; \
 	done
+
+test-assembly: $(VENV)/.dev
+	$(BIN)/python -m tests.assembly $(ARGS)
 
 test-gpu: $(VENV)/.dev
 	$(BIN)/python -m pytest --require-gpu -m cuda $(ARGS)
