@@ -56,10 +56,12 @@ def test_setup_lists_every_package():
 
 
 def test_intrinsics_live_in_one_header():
-    intrinsic = re.compile(r"\b(_mm\d*_\w+|v\w+q_f\d\d|asm)\b")
-    assert [path.name for path in (ROOT / "kernels_cpp").iterdir() if intrinsic.search(path.read_text())] == [
-        "vector.h"
-    ]
+    def files_with(pattern):
+        return {path.name for path in (ROOT / "kernels_cpp").iterdir() if re.search(pattern, path.read_text())}
+
+    assert files_with(r"\b(_mm\d*_\w+|v\w+q_f\d\d)\b") == {"vector.h"}
+    # The other two ask for the processor's features, and give the unwinder a directive.
+    assert files_with(r"\basm\b") == {"vector.h", "processor.h", "system.h"}
 
 
 def test_inline_ptx_lives_in_one_header():
