@@ -33,7 +33,10 @@ def under_wine(version: str) -> Python:
     folder = WINDOWS.from_conda(f"python={version}")
     # Linux's micromamba puts pip there, and Python 3.10 would take it for `Lib`.
     shutil.rmtree(folder / "lib", ignore_errors=True)
+    # Wine 8 lacks a function that `shutil` calls from Python 3.12, if it finds it.
+    (folder / "Lib" / "sitecustomize.py").write_text('import _winapi\nvars(_winapi).pop("CopyFile2", None)\n')
     settings = {
+        "PIP_FIND_LINKS": "",  # this machine's folders have other names there
         "WINEPREFIX": str(WORK / "wine"),
         "WINEPATH": f"{folder};{folder / 'Library' / 'bin'}",
         "WINEDEBUG": "-all",
