@@ -33,8 +33,7 @@ def under_wine(version: str) -> Python:
     folder = WINDOWS.from_conda(f"python={version}")
     # Linux's micromamba puts pip there, and Python 3.10 would take it for `Lib`.
     shutil.rmtree(folder / "lib", ignore_errors=True)
-    # Wine 8 lacks a function that `shutil` calls from Python 3.12, if it finds it.
-    (folder / "Lib" / "sitecustomize.py").write_text('import _winapi\nvars(_winapi).pop("CopyFile2", None)\n')
+    _avoid_copyfile2(folder / "Lib" / "shutil.py")
     settings = {
         "PIP_FIND_LINKS": "",  # this machine's folders have other names there
         "WINEPREFIX": str(WORK / "wine"),
@@ -47,6 +46,13 @@ def under_wine(version: str) -> Python:
     }
     subprocess.run(["wine", "winecfg", "/v", "win10"], env=os.environ | settings, check=True)
     return Python(["wine", folder / "python.exe"], settings)
+
+
+def _avoid_copyfile2(module: Path) -> None:
+    """Wine 8 lacks that function of Windows, which `shutil` calls from Python 3.12 on."""
+    source = module.read_bytes()
+    module.unlink()  # it is a hard link into micromamba's cache
+    module.write_bytes(source.replace(b'hasattr(_winapi, "CopyFile2")', b"False"))
 
 
 def under_qemu(version: str) -> Python:
