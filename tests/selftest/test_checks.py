@@ -16,7 +16,7 @@ from cuseq.selftest._judge import FAILED, PASSED, SKIPPED, judge
 from tests.conftest import ROOT, cpu_kernels
 from tests.emulator import TURING
 
-COMPUTE_NOTHING = {"borrow_team", "has_vnni", "widest_vector"}
+COMPUTE_NOTHING = {"borrow_team", "has_vnni", "use_allocator", "widest_vector"}
 VARIANTS = [
     ("TENSOR_CORES 1", "REAL Half"),
     ("TENSOR_CORES 1", "REAL BFloat16"),
