@@ -1,8 +1,6 @@
 """Checks that each wheel needs no more of its platform than its tag promises."""
 
 import re
-import subprocess
-import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -12,6 +10,7 @@ from macholib import MachO, SymbolTable, mach_o
 
 import setup
 from wheels.targets import OLDEST_GLIBC, Target
+from wheels.tools import run_tool
 
 # Every Windows from 10 has these, and every Python brings its own.
 _ON_WINDOWS = re.compile(r"kernel32\.dll|ntdll\.dll|api-ms-win-[\w-]+\.dll|python3\d*\.dll")
@@ -26,7 +25,7 @@ class Unfit(Exception):
 def audit(target: Target) -> None:
     wheel = target.wheel()
     if target.is_stable:
-        _run("abi3audit", "--strict", wheel)
+        run_tool("abi3audit", "--strict", wheel)
     if target.platform.system == "linux":
         _audit_for_linux(wheel)
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(wheel) as archive:
@@ -40,7 +39,7 @@ def audit(target: Target) -> None:
 
 
 def _audit_for_linux(wheel: Path) -> None:
-    report = " ".join(_run("auditwheel", "show", wheel).split())
+    report = " ".join(run_tool("auditwheel", "show", wheel).split())
     needed = re.search(r'platform tag: "manylinux_(\d+)_(\d+)_', report)
     if not needed or tuple(map(int, needed.groups())) > tuple(map(int, OLDEST_GLIBC.split("."))):
         raise Unfit(report)
@@ -70,9 +69,3 @@ def _audit_for_macos(module: Path, target: Target) -> None:
     )
     if missing := [name for name in waiting if not name.lstrip(b"_").startswith(b"Py")]:
         raise Unfit(f"{module.name} for {target.tag} needs {missing}, which no library has")
-
-
-def _run(module: str, *arguments: str | Path) -> str:
-    return subprocess.run(
-        [sys.executable, "-m", module, *arguments], check=True, stdout=subprocess.PIPE, text=True
-    ).stdout

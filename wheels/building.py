@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 import setup
 from wheels import DIST, ROOT, WORK
 from wheels.targets import WINDOWS, Target
+from wheels.tools import run_tool
 
 
 def build(targets: list[Target]) -> None:
@@ -25,7 +24,7 @@ def build(targets: list[Target]) -> None:
 
 def _without_kernels(folder: Path) -> Path:
     """`build` makes the wheel from the source distribution, so nothing stale of the working tree gets into it."""
-    _run("build", "--quiet", "--outdir", DIST, ROOT, env=os.environ | {"CUSEQ_BUILDS": "none"})
+    run_tool("build", "--quiet", "--outdir", DIST, ROOT, env=os.environ | {"CUSEQ_BUILDS": "none"})
     (wheel,) = DIST.glob("*.whl")
     return Path(shutil.move(wheel, folder))
 
@@ -58,15 +57,11 @@ def _toolchain(target: Target) -> setup.Toolchain:
 
 def _pack(target: Target, without_kernels: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        _run("wheel", "unpack", "--dest", folder, without_kernels)
+        run_tool("wheel", "unpack", "--dest", folder, without_kernels)
         (tree,) = Path(folder).iterdir()
         for module in map(target.module_of, target.builds):
             shutil.copy(WORK / "modules" / target.tag / module, tree / module)
         (description,) = tree.glob("*.dist-info/WHEEL")
         text = description.read_text().replace("Root-Is-Purelib: true", "Root-Is-Purelib: false")
         description.write_text(text.replace("Tag: py3-none-any", f"Tag: {target.tag}"))
-        _run("wheel", "pack", "--dest-dir", DIST, tree)
-
-
-def _run(module: str, *arguments: str | Path, env: dict[str, str] | None = None) -> None:
-    subprocess.run([sys.executable, "-m", module, *arguments], check=True, stdout=subprocess.DEVNULL, env=env)
+        run_tool("wheel", "pack", "--dest-dir", DIST, tree)
