@@ -7,6 +7,7 @@ import numpy as np
 from cuseq._api.forms import locate, read
 from cuseq._api.scores import float_scores, sequence_weights, summed_as
 from cuseq._device import CPU, Array, common_device, device_of
+from cuseq._device.dtypes import is_untyped
 from cuseq._interop import as_array
 from cuseq._layout.integers import first
 from cuseq._layout.lod import LoD
@@ -28,7 +29,7 @@ class ChainCall:
             raise ValueError(f"emissions have {array.shape[-1]} tags, but transitions have shape {shape}")
         self._emissions = array
         self.device = device_of(array)
-        self._dtype = summed_as("emissions", array)
+        self._dtype = summed_as("transitions", transitions) if is_untyped(array) else summed_as("emissions", array)
         self._chain = (
             self._checked("transitions", transitions, shape),
             None if start is None else self._checked("start", as_array("start", start), shape[:1]),

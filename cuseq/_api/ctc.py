@@ -6,7 +6,7 @@ from cuseq._api.ctc_arguments import MOST_LABELS, checked_targets
 from cuseq._api.forms import read
 from cuseq._api.scores import float_scores, sequence_weights, summed_as
 from cuseq._device import Array, device_of
-from cuseq._device.untyped import is_untyped
+from cuseq._device.dtypes import is_untyped
 from cuseq._ops import ctc
 
 
@@ -126,8 +126,9 @@ class _Call:
     def __init__(self, log_probs: Any, targets: Any, blank: Any, lengths: Any) -> None:
         self.array, self.form = read("log_probs", log_probs, lengths, 1)
         self.device, self.dtype = device_of(self.array), summed_as("log_probs", self.array)
-        has_width = self.array.size or not is_untyped(self.array)  # empty lists do not show the number of labels
-        labels = self.array.shape[-1] if has_width else MOST_LABELS
+        labels = self.array.shape[-1]
+        if labels == 1 and is_untyped(self.array):  # empty lists do not show the number of labels
+            labels = MOST_LABELS
         self.targets = checked_targets(targets, blank, len(self.form.lod.lengths), labels)
 
     def operands(self) -> tuple[Any, ...]:

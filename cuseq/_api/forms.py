@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cuseq._device import Array, Device
-from cuseq._device.untyped import typed_like
 from cuseq._interop import as_array
 from cuseq._layout.lod import LoD, check_grid, check_rows, check_same_offsets, dense_lod, lod_of_lengths
 from cuseq._ops import rows
@@ -59,7 +58,7 @@ def read(name: str, x: Any, lengths: Any, features: int | None) -> tuple[Array, 
     lod = lod_of_lengths(lengths)
     flat_axes, row = _flat_shape(features)
     if features and not array.size and array.shape in ((0,), (len(lod.lengths), 0)):
-        array = typed_like(array, array.reshape(*array.shape, features))
+        array = array.reshape(*array.shape, features)
     if array.ndim == flat_axes:
         check_rows(name, len(array), lod)
         return array, Form(lod)
@@ -110,7 +109,7 @@ def ragged_values(name: str, x: Any, features: int | None) -> Array:
     values = as_array(name, require_ragged(name, x).values)
     flat_axes, row = _flat_shape(features)
     if features and values.shape == (0,):
-        return typed_like(values, values.reshape(0, features))
+        return values.reshape(0, features)
     if values.ndim != flat_axes:
         raise ValueError(f"the values of {name} must have shape (rows{row}), not {values.shape}{missing_features(x)}")
     check_rows(name, len(values), x.lod)  # the caller may have reshaped them in place

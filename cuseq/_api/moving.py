@@ -5,7 +5,6 @@ from typing import Any
 from cuseq._batch import Batch
 from cuseq._device import Array, device_named
 from cuseq._device.transfer import transfer
-from cuseq._device.untyped import typed_like
 from cuseq._interop import as_stored
 from cuseq._ragged import Ragged
 
@@ -29,4 +28,4 @@ def to_device(array: Any, device: str) -> Array:
     if isinstance(array, Ragged | Batch):
         return array.to_device(device)
     array = as_stored("array", array)
-    return typed_like(array, transfer(array, device_named(device)))
+    return transfer(array, device_named(device))

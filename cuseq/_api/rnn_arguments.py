@@ -5,8 +5,7 @@ from typing import Any
 
 from cuseq._api.forms import Form, read, read_dense
 from cuseq._device import CPU, Array, common_device, device_of
-from cuseq._device.dtypes import is_float
-from cuseq._device.untyped import is_untyped
+from cuseq._device.dtypes import is_float, is_untyped
 from cuseq._interop import as_array
 from cuseq._ops.rnn import MOST_HIDDEN, MOST_ROWS, Carried, GruCell, Layer, LstmCell, Weights
 from cuseq._ragged import Ragged

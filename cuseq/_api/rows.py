@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import CPU, Array, common_device, device_of, is_array
-from cuseq._device.untyped import is_untyped
+from cuseq._device.dtypes import is_untyped
 from cuseq._interop import as_array
 from cuseq._layout.integers import integers
 from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of

@@ -7,16 +7,13 @@ import numpy as np
 
 from cuseq._device import CPU, Array, Device, common_device, device_of
 from cuseq._device.dtypes import accumulator, is_float
-from cuseq._device.untyped import is_untyped
 from cuseq._interop import as_array
 from cuseq._layout.lod import LoD
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 def summed_as(name: str, scores: Array) -> np.dtype[Any]:
     """The dtype of the sums of these scores: float32 or float64."""
-    return _FLOAT32 if not scores.size and is_untyped(scores) else _summed_as(name, scores.dtype)
+    return _summed_as(name, scores.dtype)
 
 
 def float_scores(device: Device, scores: Array, dtype: np.dtype[Any]) -> Array:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cuseq._device import CPU, Array, Device, common_device, device_of, sparse
+from cuseq._device.dtypes import is_untyped
 from cuseq._device.transfer import stays_on_host
-from cuseq._device.untyped import is_untyped, typed_like
 from cuseq._interop import strings
 from cuseq._interop.columns import column_values, is_column
 from cuseq._interop.zones import in_zone, zone_of
@@ -32,8 +32,8 @@ def as_field(name: str, value: Any) -> Field:
 
 
 def like(source: Array, array: Array) -> Array:
-    """Give an array of rows from `source` what NumPy may not pass on: its time zone, or its lack of a dtype."""
-    return typed_like(source, in_zone(array, zone_of(source)))
+    """Give an array of rows from `source` its time zone, which NumPy may not pass on."""
+    return in_zone(array, zone_of(source))
 
 
 def arrays_of(field: Field) -> tuple[Array, ...]:
@@ -50,7 +50,7 @@ def rows_of(field: Field, index: slice | Integers) -> Field:
     """A range of rows as a view, or the rows with these indices as a copy."""
     if sparse.is_sparse(field):
         return sparse.slice_rows(field, index) if isinstance(index, slice) else sparse.take_rows(field, index)
-    return typed_like(field, field[index] if isinstance(index, slice) else rows.gather(field, index))
+    return field[index] if isinstance(index, slice) else rows.gather(field, index)
 
 
 def rows_of_each(fields: Mapping[str, Field], index: slice | Array) -> dict[str, Field]:

@@ -1,4 +1,4 @@
-"""The floating-point types that models compute in."""
+"""Facts about dtypes: which floats models compute in, and which arrays have no dtype of their own."""
 
 from typing import Any
 
@@ -14,3 +14,8 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type in which floats of this type are summed: float32 at least."""
     return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
+
+
+def is_untyped(array: Any) -> bool:
+    """Whether it is an empty float64 array, as NumPy makes of an empty list. It takes no part in promotion."""
+    return not array.size and array.dtype == np.float64

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuseq._device.optional import require
-from cuseq._device.untyped import untyped
 from cuseq._interop.arrow_codes import coded, is_text
 from cuseq._interop.nesting import Depth, Nested
 from cuseq._interop.zones import in_zone
@@ -89,7 +88,7 @@ def _to_numpy(name: str, leaves: Any) -> NDArray[Any]:
     pa = require("pyarrow")
     kind = leaves.type
     if pa.types.is_null(kind):
-        return np.full(len(leaves), None) if len(leaves) else untyped(np.empty(0))
+        return np.full(len(leaves), None) if len(leaves) else np.empty(0)
     if text := coded(leaves):
         return text.strings().take(text.codes)
     try:

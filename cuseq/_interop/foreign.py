@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from cuseq._device import Array
 from cuseq._device.find import is_cupy
 from cuseq._device.tensors import from_bfloat16_tensor
-from cuseq._device.untyped import is_untyped, untyped
 from cuseq._interop import strings, times
 from cuseq._interop.columns import column_values, holds_numpy, is_a, is_column
 from cuseq._interop.tables import is_table
@@ -93,10 +92,8 @@ def unboxed(name: str, array: Any, *, as_values: bool) -> Any:
 
 
 def for_pickle(array: Any) -> Any:
-    """Prepare an array for pickling. An untyped host array becomes an empty list, so that it is untyped when loaded."""
-    if hasattr(array, "__cuda_array_interface__"):
-        return _contiguous(array)
-    return [] if is_untyped(array) and array.shape == (0,) else array
+    """The array, made contiguous if it is on a GPU, since pickling downloads it."""
+    return _contiguous(array) if hasattr(array, "__cuda_array_interface__") else array
 
 
 def is_foreign_array(value: object) -> bool:
@@ -147,7 +144,7 @@ def _from_lists(name: str, lists: Any, as_values: bool, dtype: Any = None) -> ND
         has_one_unit = {getattr(entry, "dtype", None) for entry in entries} == {array.dtype}
         return array if has_one_unit else times.cast(lists, array.dtype)  # NumPy has joined them with no check
     if not kinds:
-        return untyped(array)
+        return array
     is_integer = [issubclass(kind, _INTEGERS) for kind in kinds]
     if array.dtype.kind == "f" and all(is_integer):
         return _exact_integers(name, entries).reshape(array.shape)

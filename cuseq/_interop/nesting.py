@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuseq._device import Array
-from cuseq._device.untyped import typed_like
 
 Nulls = Literal["raise", "empty"]
 
@@ -48,8 +47,7 @@ class Nested(NamedTuple):
         if levels == len(self.depths):
             return self.leaves, lengths
         features = [self._common_length(index) for index in range(levels, len(self.depths))]
-        rows = self.leaves.reshape(len(self.depths[levels].lengths), *features)
-        return typed_like(self.leaves, rows), lengths
+        return self.leaves.reshape(len(self.depths[levels].lengths), *features), lengths
 
     def _check_nulls(self, levels: int, nulls: Nulls) -> None:
         if nulls not in ("raise", "empty"):

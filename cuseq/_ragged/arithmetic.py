@@ -9,7 +9,6 @@ import numpy as np
 
 from cuseq._device import Gpu, device_of
 from cuseq._device.dtypes import accumulator, is_float
-from cuseq._device.untyped import is_untyped
 from cuseq._interop import times
 from cuseq._ragged.arguments import is_ragged, missing_features
 from cuseq._ragged.broadcasting import elementwise, on_device_of
@@ -38,8 +37,7 @@ def unary(ufunc: Any, x: Ragged) -> Any:
 def astype(x: Ragged, dtype: Any, copy: bool) -> Any:
     values = times.cast(x.values, dtype)
     with device_of(values):
-        # The caller has now chosen a dtype, but `with_values` would keep an empty array marked as untyped.
-        values = values.astype(dtype, copy=copy or is_untyped(values))
+        values = values.astype(dtype, copy=copy)
     return type(x)(times.zoned_like(values, [x.values]), x.lod)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from cuseq._device import CPU, Array, common_device, device_of, is_array
 from cuseq._device.find import may_overlap
-from cuseq._device.untyped import typed_like
 from cuseq._interop import as_array, as_stored, strings, times
 from cuseq._interop.foreign import is_foreign_array
 from cuseq._layout.lod import LoD, check_same_offsets, derived
@@ -99,7 +98,7 @@ def on_device_of(name: str, operand: Any, x_name: str, x: Ragged) -> Array:
     array = read(name, operand.values if is_ragged(operand) else operand)
     if isinstance(operand, list | tuple):
         with device_of(x.values) as device:
-            return typed_like(array, device.upload(array))
+            return device.upload(array)
     common_device(**{x_name: x.values, name: array})
     return array
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cuseq._device import device_of, is_array
-from cuseq._device.untyped import is_untyped
+from cuseq._device.dtypes import is_untyped
 from cuseq._interop import as_array, strings, times
 from cuseq._interop.foreign import on_host
 from cuseq._layout.lod import check_same_offsets

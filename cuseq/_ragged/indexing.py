@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 
 from cuseq._device import Array, common_device, device_of, is_array
+from cuseq._device.dtypes import is_untyped
 from cuseq._device.find import may_overlap
-from cuseq._device.untyped import is_untyped, typed_like
 from cuseq._interop import strings, times
 from cuseq._interop.foreign import to_numpy
 from cuseq._layout.integers import integers, offsets_of
@@ -66,7 +66,7 @@ def read(x: Ragged, key: Any) -> Any:
     else:
         found = Found(*sliced_levels(levels[1:], entries))
     picked = rows.gather(values, found.rows) if hasattr(found.rows, "ndim") else values[found.rows]
-    return picked if found.lod is None else type(x)(typed_like(x.values, picked), found.lod)
+    return picked if found.lod is None else type(x)(picked, found.lod)
 
 
 def write(x: Ragged, key: Any, value: Any) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cuseq._device import device_of
-from cuseq._device.untyped import is_untyped, typed_like
+from cuseq._device.dtypes import is_untyped
 from cuseq._interop import times
 from cuseq._layout.integers import offsets_of
 from cuseq._layout.lod import LoD, check_same_offsets
@@ -44,8 +44,6 @@ def concatenate(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> A
     with device_of(x.values) as device:
         flat = [part.values for part in parts.values()]
         values = times.zoned_like(device.xp.concatenate(joinable(flat, dtype), axis=along, dtype=dtype), flat)
-        if dtype is None:
-            values = typed_like(x.values, values)
     if along:
         return type(x)(values, x.lod)
     if not axis:
@@ -54,7 +52,7 @@ def concatenate(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> A
     joined = join_sequences([LoD(*part.lod.levels[axis - 1 :]) for part in parts.values()])
     interleaved, sources = take_sequences(joined, np.arange(len(joined)).reshape(len(parts), -1).T.ravel())
     lod = LoD(*x.lod.levels[: axis - 1], interleaved.levels[0][:: len(parts)], *interleaved.levels[1:])
-    return type(x)(typed_like(values, rows.gather(values, sources)), lod)
+    return type(x)(rows.gather(values, sources), lod)
 
 
 def as_ragged(name: str, operand: Any, x_name: str, x: Ragged) -> Ragged:
@@ -68,7 +66,7 @@ def as_ragged(name: str, operand: Any, x_name: str, x: Ragged) -> Ragged:
         raise ValueError(f"{name} must be a Ragged or have shape ({wanted}), not {array.shape}")
     count, steps, *features = array.shape
     with device_of(array):
-        values = typed_like(array, array.reshape(count * steps, *features))
+        values = array.reshape(count * steps, *features)
     return x._plain_ragged(values, LoD(*outer, offsets_of(np.full(count, steps))))
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from cuseq._device import Array, device_named, device_of
 from cuseq._device.transfer import transfer
-from cuseq._device.untyped import is_untyped, untyped
 from cuseq._interop.foreign import for_pickle
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD, as_lod, check_rows, lod_of_lengths, longest_of
@@ -496,10 +495,7 @@ class Ragged:
             >>> x.with_values(np.array(["a", "b", "c"])).tolist()
             [['a', 'b'], ['c']]
         """
-        x = type(self)(values, self._lod)
-        if not len(x._values) and is_untyped(self._values) and (x.dtype, x.ndim) == (self.dtype, self.ndim):
-            untyped(x._values)
-        return x
+        return type(self)(values, self._lod)
 
     def to_device(self, device: str, *, stream: Any = None) -> Self:
         """Return the same sequences with their values on another device.

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cuseq._device import Array, device_of
-from cuseq._device.untyped import typed_like
 from cuseq._interop import times
 from cuseq._layout.integers import offsets_of, whole_number
 from cuseq._layout.lod import LoD, derived, longest_of
@@ -42,7 +41,7 @@ def diff(a: Ragged, n: int = 1, axis: int = -1, prepend: Any = _ABSENT, append: 
         shorter = _a_row_shorter(lod)
         values = segment.diff(values, lod, shorter)
         lod = shorter
-    return type(x)(typed_like(x.values, values), lod)
+    return type(x)(values, lod)
 
 
 def roll(a: Ragged, shift: Any, axis: Any = None) -> Ragged:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import Array, device_of
-from cuseq._device.untyped import typed_like
 from cuseq._interop import as_array, as_stored
 from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers, first, offsets_of, ranges, whole_number
@@ -40,7 +39,7 @@ def create_lod_tensor(data: Any, recursive_seq_lens: Sequence[Any]) -> Ragged:
     if len(listed.lod.levels) > len(lod.levels):  # the deeper lists are features
         listed = Ragged.from_list(data, levels=len(lod.levels))
     check_same_offsets("data", LoD(listed.offsets), "recursive_seq_lens", LoD(lod.offsets))
-    return Ragged(typed_like(listed.values, listed.values[..., None]), lod)
+    return Ragged(listed.values[..., None], lod)
 
 
 def sequence_reverse(x: Ragged, name: str | None = None) -> Ragged:

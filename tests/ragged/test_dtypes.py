@@ -57,17 +57,22 @@ def test_it_takes_any_dtype_and_features(rows):
     np.testing.assert_array_equal(joined.values, rows, strict=True)
 
 
-def test_a_dtype_that_was_chosen_does_take_part():
-    empty = Ragged.from_list([[]])
-    for chosen in (
+def test_equal_arrays_promote_alike_however_they_were_made():
+    ids, empty = Ragged.from_list([[ODD]]), Ragged.from_list([[]])
+    for equal in (
         Ragged.from_list([[]], dtype=float),
         Ragged.from_list([np.zeros(0)]),
         empty.astype(float, copy=False),
         Ragged.from_list([[0.5]])[:, :0],
         np.concatenate([empty], dtype=float),
     ):
-        assert np.concatenate([Ragged.from_list([[1]]), chosen]).dtype == np.float64
-    assert np.concatenate([Ragged.from_list([[1]]), empty]).dtype == np.int64
+        assert np.concatenate([ids, equal]).dtype == np.int64
+
+
+def test_an_empty_operand_of_another_dtype_does_take_part():
+    assert (
+        np.concatenate([Ragged.from_list([[1]], dtype="int8"), Ragged.from_list([[]], dtype="int32")]).dtype == "int32"
+    )
 
 
 def test_an_empty_list_works_as_positions_rows_and_a_field(device):

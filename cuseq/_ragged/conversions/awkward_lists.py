@@ -6,7 +6,6 @@ import numpy as np
 
 from cuseq._device import Array, device_of
 from cuseq._device.optional import require
-from cuseq._device.untyped import untyped
 from cuseq._interop.foreign import native, on_host
 from cuseq._interop.nesting import Depth, Nested, Nulls
 from cuseq._layout.integers import first, integers
@@ -38,7 +37,7 @@ def from_awkward(array: Any, nulls: Nulls) -> tuple[Array, LoD]:
         raise TypeError(f"array must hold lists of numbers or strings, not {array.type}")
     leaves = np.fromiter(entries.to_list(), object, len(entries)) if is_text else _bare(ak, ak.drop_none(entries))
     if isinstance(kind, ak.types.UnknownType):
-        leaves = np.full(len(entries), None) if len(entries) else untyped(leaves)
+        leaves = np.full(len(entries), None) if len(entries) else leaves
     with device_of(leaves) as device:
         if first_null is not None and leaves.dtype.kind in "fcMm":
             present = leaves

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from cuseq._device import Array
-from cuseq._device.untyped import typed_like
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
 
@@ -34,7 +33,7 @@ def assembled(name: str, depths: list[Depth], leaves: Array, null_leaf: int | No
             raise ValueError(f"sequence {sequence} of {name} holds a null value; fill or drop it first")
     lod = LoD.from_lengths(*(depth.lengths for depth in depths[:levels]))
     values = leaves.reshape(int(lod.offsets[-1]), *(depth.size for depth in depths[levels:]), *leaves.shape[1:])
-    return typed_like(leaves, values), lod
+    return values, lod
 
 
 def count_levels(depths: Sequence[Depth]) -> int:

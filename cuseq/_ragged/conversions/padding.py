@@ -6,7 +6,6 @@ import numpy as np
 
 from cuseq._device import Array, device_of
 from cuseq._device.dtypes import is_float
-from cuseq._device.untyped import typed_like
 from cuseq._interop import as_stored, strings, times
 from cuseq._interop.columns import check_same_index
 from cuseq._interop.foreign import on_host, to_numpy
@@ -33,10 +32,10 @@ def from_padded(padded: Array, lengths: Any, mask: Any, side: Side) -> tuple[Arr
         if shape != (count, width):
             raise ValueError(f"mask has shape {shape}, but padded starts with {(count, width)}")
         with device_of(padded):
-            return typed_like(padded, rows.gather(padded.reshape(count * width, *row_shape), indices)), lod
+            return rows.gather(padded.reshape(count * width, *row_shape), indices), lod
     lod = lod_of_lengths(lengths)
     check_grid(lod, count, width)
-    return typed_like(padded, rows.unpad(padded, lod, _is_left(side))), lod
+    return rows.unpad(padded, lod, _is_left(side)), lod
 
 
 def to_padded(values: Array, lod: LoD, fill: Any, width: int | None, mask: Any, side: Side) -> Array:

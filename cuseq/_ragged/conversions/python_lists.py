@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import CPU, Array, common_device, device_of, is_array
+from cuseq._device.dtypes import is_untyped
 from cuseq._device.transfer import transfer
-from cuseq._device.untyped import is_untyped, untyped
 from cuseq._interop import as_stored, times
 from cuseq._interop.foreign import LISTS, is_foreign_array, to_numpy, unboxed
 from cuseq._layout.integers import Integers, whole_number
@@ -35,8 +35,7 @@ def from_list(sequences: Iterable[Any], dtype: Any, levels: int | None) -> tuple
 
 def to_arrays(values: Array, lod: LoD) -> list[Any]:
     """A view of each sequence, in nested lists."""
-    sequences = _split(values, lod.offsets)
-    return _nested(list(map(untyped, sequences)) if is_untyped(values) else sequences, lod)
+    return _nested(_split(values, lod.offsets), lod)
 
 
 def to_lists(values: Array, lod: LoD) -> list[Any]:
@@ -160,7 +159,7 @@ def _joined(sequences: list[Any], dtype: Any) -> Array:
     filled = {n: array for n, array in arrays.items() if len(array)}
     arrays = filled or {n: array for n, array in arrays.items() if array is sequences[n] and not is_untyped(array)}
     if not arrays:
-        return untyped(np.empty(0)) if dtype is None else np.empty(0, dtype)
+        return np.empty(0, dtype)
     first = next(iter(arrays))
     device = device_of(next(iter(arrays.values())))
     row_shape = arrays[first].shape[1:]
