@@ -13,7 +13,7 @@ from cuseq._decoding.arpa_lines import END_MARK, Lines, shown
 from cuseq._decoding.building import add_table
 from cuseq._decoding.ngrams import END, MOST_NGRAMS, MOST_ORDER, START, UNKNOWN, Floats, Ids, Table
 from cuseq._device import CPU
-from cuseq._views.progress import Progress
+from cuseq._progress import Progress
 
 QUIET_SECONDS = 2.0
 

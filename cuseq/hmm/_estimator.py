@@ -16,7 +16,7 @@ from sklearn.utils import check_random_state
 
 from cuseq._device import Array
 from cuseq._layout.integers import whole_number
-from cuseq._views.progress import Progress
+from cuseq._progress import Progress
 from cuseq.hmm._chain import HiddenChain
 from cuseq.hmm._emissions import Emissions, Sampler
 from cuseq.hmm._monitor import ConvergenceMonitor

@@ -24,7 +24,7 @@ LAYERS = [
     ["_interop"],
     ["_device"],
 ]
-DEPTH = {name: depth for depth, names in enumerate([*LAYERS, ["_migrations", "_version"]]) for name in names}
+DEPTH = {name: depth for depth, names in enumerate([*LAYERS, ["_migrations", "_progress", "_version"]]) for name in names}
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
 
