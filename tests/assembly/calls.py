@@ -8,7 +8,7 @@ import numpy as np
 from cuseq import LoD
 from cuseq._device.dtypes import accumulator, is_float
 from cuseq._ops import bert, crf, ctc, hmm, linear_scan, pooling, pruning, rnn, rows, segment
-from cuseq._ops.segment.dtypes import ADDITIONS, NAN_REDUCTIONS, REDUCTIONS, RUNNING
+from cuseq._ops.segment.dtypes import KINDS, RUNNING, takes
 from tests.recurrent.layers import VARIANTS
 
 FLOATS = [np.dtype(kind) for kind in (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)]
@@ -73,27 +73,20 @@ def lattices(gpu):
 
 
 def folds(gpu):
-    operations = {
-        segment.reduce: (*REDUCTIONS, *NAN_REDUCTIONS),
-        segment.scan: ("cumsum", "cumprod", "cummin", "cummax"),
-        segment.softmax: ("softmax", "log_softmax"),
-    }
+    operations = {"reduce": segment.reduce, "scan": segment.scan, "softmax": segment.softmax}
     for dtype, features in itertools.product(REALS + COMPLEX, WIDTHS):
         x = values(gpu, LONG, features, dtype)
         run(gpu, segment.repeat, x[:2], LONG)
-        for operation, names in operations.items():
-            for name in names:
-                if _takes(name, dtype):
-                    run(gpu, operation, x, LONG, name)
+        for name, kind in KINDS.items():
+            if kind.family in operations and kind.base != "var" and _takes(name, dtype):  # "var" is made of means
+                run(gpu, operations[kind.family], x, LONG, name)
         for name, window in itertools.product(RUNNING, (2, 300)):
             if _takes(name, dtype):
                 run(gpu, segment.rolling, x, LONG, name, window)
 
 
 def _takes(name, dtype):
-    if name in NAN_REDUCTIONS:
-        return is_float(dtype)
-    return name in ADDITIONS or dtype not in COMPLEX
+    return is_float(dtype) if KINDS[name].skips_nan else takes(KINDS[name], dtype)
 
 
 def pooling_gradients(gpu):

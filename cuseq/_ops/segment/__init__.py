@@ -1,6 +1,7 @@
 """Along each sequence: reductions, scans, windows, softmax, sorts and shifts, for every feature on its own.
 
-A sequence's result is bitwise independent of the other sequences. `reference.py` says what each operation returns.
+A sequence's result is bitwise independent of the other sequences. `reference.py` says what each operation returns,
+and `KINDS` what each name, such as "nanmean", stands for.
 """
 
 from collections.abc import Callable
@@ -10,8 +11,28 @@ from cuseq._ops.rows import copying
 from cuseq._ops.rows import cpu as compiled_rows
 from cuseq._ops.segment import cpu, gpu, gpu_rolling, gpu_rows, reference
 from cuseq._ops.segment.dates import with_dates
-from cuseq._ops.segment.dtypes import Problem
+from cuseq._ops.segment.dtypes import KINDS, REDUCTIONS, RUNNING, Kind, Problem, types_of
+from cuseq._ops.segment.reference import as_column
 from cuseq._ops.table import Implementation, Operation, on_any_gpu, on_numpy
+
+__all__ = [
+    "KINDS",
+    "REDUCTIONS",
+    "RUNNING",
+    "Kind",
+    "as_column",
+    "compress",
+    "diff",
+    "reduce",
+    "repeat",
+    "roll",
+    "rolling",
+    "scan",
+    "select",
+    "softmax",
+    "sort",
+    "types_of",
+]
 
 
 def _along(

@@ -15,7 +15,7 @@ from cuseq._layout.lod import LoD, check_rows, derived, longest_of
 from cuseq._ops.compiled import converted, not_built, readable
 from cuseq._ops.rows.cpu import implementation as copying_rows
 from cuseq._ops.segment.dates import check_terms, sum_too_large
-from cuseq._ops.segment.dtypes import NAN_REDUCTIONS, REDUCTIONS, Problem, types_of
+from cuseq._ops.segment.dtypes import KINDS, Problem, types_of
 from cuseq._ops.table import ArrayProblem, Implementation
 
 _MANY_SEQUENCES = 4096
@@ -28,21 +28,23 @@ def as_values(rows: Array, lod: LoD, working: np.dtype[Any]) -> tuple[Array, Int
     return readable(rows, working), lod.offsets, len(lod.lengths), math.prod(rows.shape[1:])
 
 
-def _kernel(problem: Problem, prefix: str = "") -> Any:
+def _kernel(problem: Problem, rolls: bool = False) -> Any:
     """The kernel, or None if NumPy is to be used: mostly for complex numbers, and narrow or unsigned integers."""
     working = types_of(problem.operation, problem.dtype).working
+    prefix = "rolling_" if rolls else ""
     return getattr(CPU.kernels, f"{prefix}{problem.operation}_{working}", None)
 
 
-def _refuses(problem: Problem, prefix: str = "") -> str | None:
-    return not_built(problem) or (None if _kernel(problem, prefix) else f"no kernel takes {problem.dtype} for this")
+def _refuses(problem: Problem, rolls: bool = False) -> str | None:
+    return not_built(problem) or (None if _kernel(problem, rolls) else f"no kernel takes {problem.dtype} for this")
 
 
-def _prepare(problem: Problem, prefix: str = "") -> Callable[..., Array]:
-    kernel = _kernel(problem, prefix)
+def _prepare(problem: Problem, rolls: bool = False) -> Callable[..., Array]:
+    kernel = _kernel(problem, rolls)
     result, working = types_of(problem.operation, problem.dtype)
-    written = result if problem.operation.startswith("arg") else working
-    reduces = prefix + problem.operation in (*REDUCTIONS, *NAN_REDUCTIONS, "var")
+    kind = KINDS[problem.operation]
+    written = result if kind.gives_positions else working
+    reduces = kind.family == "reduce" and not rolls
 
     def run(values: Array, lod: LoD, operation: str, *more: int) -> Array:
         check_rows("values", len(values), lod)  # the caller may have reshaped them in place since
@@ -69,7 +71,7 @@ def _prepare_select(problem: Problem) -> Callable[..., Array]:
 
 def _defers(problem: Problem, values: Array, lod: LoD, operation: str) -> str | None:
     is_one_each = len(values) == len(lod.lengths) > _MANY_SEQUENCES and longest_of(lod) == 1
-    if is_one_each and not operation.startswith("cum"):
+    if is_one_each and KINDS[operation].family != "scan":
         return "every sequence has one row, so NumPy need not read the offsets"
     return None
 
@@ -96,10 +98,11 @@ def add_times(times: Array, lod: LoD, operation: str, window: int = 0) -> Array:
     """A sum or a mean of dates or durations: of each sequence, of all rows so far, or of each `window`."""
     check_rows("values", len(times), lod)
     check_terms(min(longest_of(lod), window or len(times)))
-    window = max(len(times), 1) if operation == "cumsum" else window
+    kind = KINDS[operation]
+    window = max(len(times), 1) if kind.family == "scan" else window
     dtype = times.dtype.newbyteorder("=")
     out = np.empty((len(times) if window else len(lod.lengths), *times.shape[1:]), np.int64)
-    sums = window, operation.endswith("mean"), operation.startswith("nan"), dtype.kind == "m"
+    sums = window, kind.averages, kind.skips_nan, dtype.kind == "m"
     if not CPU.kernels.add_times(as_values(counts_of(times), lod, out.dtype), sums, out, threads.allowed()):
         raise sum_too_large(dtype)
     return out.view(dtype)
@@ -150,5 +153,5 @@ ALONG = Implementation("segment_cpu", _refuses, _prepare, _defers)
 SORT = Implementation("segment_cpu", _refuses, _prepare, _defers_long_sorts)
 SELECT = Implementation("segment_cpu", _refuses, _prepare_select, _defers_many_ranks)
 ROLLING = Implementation(
-    "segment_cpu", functools.partial(_refuses, prefix="rolling_"), functools.partial(_prepare, prefix="rolling_")
+    "segment_cpu", functools.partial(_refuses, rolls=True), functools.partial(_prepare, rolls=True)
 )

@@ -9,7 +9,7 @@ import numpy as np
 from cuseq._device import Array
 from cuseq._interop.times import LARGEST, NAT, counts_of, magnitude, out_of_range
 from cuseq._layout.lod import LoD, longest_of
-from cuseq._ops.segment.dtypes import ADDITIONS, Problem, types_of
+from cuseq._ops.segment.dtypes import KINDS, Problem, types_of
 from cuseq._ops.table import Implementation
 
 _HALF = 32  # bits
@@ -17,7 +17,8 @@ _LOW_HALF = 2**_HALF - 1
 _MOST_TERMS = 2**31 - 1  # so that the sums of halves fit
 # These need NaT to be the highest number. Subtracting 1 from every value wraps it round to that.
 _NAT_HIGHEST = ("max", "argmax", "cummax", "nanmin", "sort", "argsort")
-_ON_COUNTS = {"mean": "sum", "nansum": "sum", "nanmean": "sum", "nanmin": "min", "nanmax": "max"}
+# The operation on int64 that does the work of each.
+_ON_COUNTS = {name: kind.base if kind.averages or kind.skips_nan else name for name, kind in KINDS.items()}
 
 
 def with_dates(implementation: Implementation, add: Callable[..., Array] | None = None) -> Implementation:
@@ -27,7 +28,7 @@ def with_dates(implementation: Implementation, add: Callable[..., Array] | None 
         run = implementation.prepare(_on_counts(problem))
         if problem.dtype.kind not in "Mm":
             return run
-        if problem.operation.removeprefix("nan") in ADDITIONS:
+        if KINDS[problem.operation].base == "sum":
             return add or functools.partial(_added, run)
         return functools.partial(_compared, run)
 
@@ -47,19 +48,18 @@ def _on_counts(problem: Problem) -> Problem:
     if problem.dtype.kind not in "Mm":
         return problem
     types_of(problem.operation, problem.dtype)  # raises for what has no meaning, such as a sum of dates
-    return Problem(problem.device, np.dtype(np.int64), _ON_COUNTS.get(problem.operation, problem.operation))
+    return Problem(problem.device, np.dtype(np.int64), _ON_COUNTS[problem.operation])
 
 
 def _compared(run: Callable[..., Array], times: Array, lod: LoD, operation: str, *more: Any) -> Array:
-    counts = counts_of(times)
+    kind, counts = KINDS[operation], counts_of(times)
     is_lowered = operation in _NAT_HIGHEST
-    found = run(counts - 1 if is_lowered else counts, lod, _ON_COUNTS.get(operation, operation), *more)
-    if operation.startswith("arg"):
+    found = run(counts - 1 if is_lowered else counts, lod, _ON_COUNTS[operation], *more)
+    if kind.gives_positions:
         return found
     if is_lowered:
         found += 1
-    is_reduction = operation in ("min", "max", "nanmin", "nanmax") and not more
-    if is_reduction:
+    if kind.family == "reduce" and not more:  # with more arguments, it is a rolling window
         found[lod.lengths == 0] = NAT
     return found.view(times.dtype.newbyteorder("="))
 
@@ -68,18 +68,18 @@ def _added(run: Callable[..., Array], times: Array, lod: LoD, operation: str, *m
     """Sums and means are exact. A mean always fits, and a sum that does not is an error."""
 
     def sums(counts: Array) -> Array:
-        return run(counts, lod, _ON_COUNTS.get(operation, operation), *more)
+        return run(counts, lod, _ON_COUNTS[operation], *more)
 
-    dtype = times.dtype.newbyteorder("=")
+    kind, dtype = KINDS[operation], times.dtype.newbyteorder("=")
     counts = counts_of(times)
     missing = counts == NAT
     is_nat = np.False_
     if missing.any():
         counts = np.where(missing, 0, counts)
-        if not operation.startswith("nan"):
+        if not kind.skips_nan:
             is_nat = sums(missing.astype(np.int64)) > 0
     terms = min((longest_of(lod), *more))
-    if operation.endswith("mean"):
+    if kind.averages:
         sizes = sums((~missing).astype(np.int64))
         is_nat = is_nat | (sizes == 0)
         found, remainders = _wide_divmod(*_wide_sums(sums, counts, terms), np.maximum(sizes, 1))

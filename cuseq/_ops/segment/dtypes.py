@@ -1,7 +1,7 @@
-"""The dtype of each operation's result, and the dtype that it computes in."""
+"""What kind of operation each name stands for, and the dtypes that it takes, computes in and gives."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -9,17 +9,51 @@ from cuseq._device import Array, Device
 from cuseq._device.dtypes import accumulator, is_float
 from cuseq._layout.lod import LoD
 
+
+class Kind(NamedTuple):
+    family: Literal["reduce", "scan", "softmax", "sort", "select"]  # the function of `segment` that runs it
+    base: Literal["sum", "prod", "min", "max", "any", "all", "logsumexp", "var", "order"]  # what it is made of
+    averages: bool = False
+    skips_nan: bool = False
+    gives_positions: bool = False
+
+    @property
+    def plain(self) -> str:
+        """For a reduction that skips NaN, the name of the one that does not."""
+        return "mean" if self.averages else self.base
+
+
+KINDS = {
+    "sum": Kind("reduce", "sum"),
+    "prod": Kind("reduce", "prod"),
+    "mean": Kind("reduce", "sum", averages=True),
+    "min": Kind("reduce", "min"),
+    "max": Kind("reduce", "max"),
+    "argmin": Kind("reduce", "min", gives_positions=True),
+    "argmax": Kind("reduce", "max", gives_positions=True),
+    "any": Kind("reduce", "any"),
+    "all": Kind("reduce", "all"),
+    "logsumexp": Kind("reduce", "logsumexp"),
+    "var": Kind("reduce", "var"),
+    "std": Kind("reduce", "var"),  # only for `types_of`: the caller takes the root of "var"
+    "nansum": Kind("reduce", "sum", skips_nan=True),
+    "nanmean": Kind("reduce", "sum", averages=True, skips_nan=True),
+    "nanmin": Kind("reduce", "min", skips_nan=True),
+    "nanmax": Kind("reduce", "max", skips_nan=True),
+    "cumsum": Kind("scan", "sum"),
+    "cumprod": Kind("scan", "prod"),
+    "cummin": Kind("scan", "min"),
+    "cummax": Kind("scan", "max"),
+    "softmax": Kind("softmax", "logsumexp"),
+    "log_softmax": Kind("softmax", "logsumexp"),
+    "sort": Kind("sort", "order"),
+    "argsort": Kind("sort", "order", gives_positions=True),
+    "select": Kind("select", "order"),
+}
+# The names that users may pass to `segment_reduce`.
 REDUCTIONS = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all", "logsumexp")
-NAN_REDUCTIONS = ("nansum", "nanmean", "nanmin", "nanmax")  # for floats, dates and durations
 ADDITIONS = ("sum", "mean", "cumsum")
 RUNNING = {"sum": "cumsum", "mean": "cumsum", "min": "cummin", "max": "cummax"}  # the scan that a window is made of
-_COMPARISONS = ("min", "max", "argmin", "argmax", "nanmin", "nanmax", "cummin", "cummax", "sort", "argsort", "select")
-_OTHER_OPERATIONS = {  # by the character of a dtype that is not a real number
-    "F": ADDITIONS,
-    "D": ADDITIONS,
-    "M": (*_COMPARISONS, "mean", "nanmean"),
-    "m": (*_COMPARISONS, *ADDITIONS, "nansum", "nanmean"),
-}
 
 
 class Problem(NamedTuple):
@@ -40,28 +74,33 @@ class Types(NamedTuple):
 @functools.cache
 def types_of(operation: str, dtype: np.dtype[Any]) -> Types:
     """Results have NumPy's types. Raises for values that the operation does not take."""
-    _check_takes(operation, dtype)
+    kind = KINDS[operation]
+    if not takes(kind, dtype):
+        advice = {
+            "M": "; subtract a date to get durations, and divide those by np.timedelta64(1, 's') to get numbers",
+            "m": "; divide by np.timedelta64(1, 's') to get numbers",
+            "O": "; give the values a dtype with astype",
+        }.get(dtype.kind, "")
+        raise TypeError(f"{operation} takes booleans, integers or floats of up to 64 bits, not {dtype}{advice}")
     dtype = dtype if dtype.isnative else dtype.newbyteorder()
     if dtype.metadata:  # such as a time zone, which the cache would hand on to other arrays
         dtype = np.dtype(dtype.str)
-    if operation in ("any", "all"):
+    if kind.base in ("any", "all"):
         return Types(np.dtype(bool), np.dtype(bool))
-    if dtype.kind in "biu" and operation in ("mean", "logsumexp", "softmax", "log_softmax"):
+    if dtype.kind in "biu" and (kind.averages or kind.base in ("logsumexp", "var")):
         dtype = np.dtype(np.float64)
-    elif dtype.kind in "biu" and operation in ("sum", "prod", "cumsum", "cumprod"):
+    elif dtype.kind in "biu" and kind.base in ("sum", "prod"):
         dtype = np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
-    result = np.dtype(np.int64) if operation.startswith("arg") else dtype
+    result = np.dtype(np.int64) if kind.gives_positions else dtype
     return Types(result, accumulator(dtype) if is_float(dtype) else dtype)
 
 
-def _check_takes(operation: str, dtype: np.dtype[Any]) -> None:
-    if dtype.kind in "biu" or is_float(dtype):
-        return
-    if operation in _OTHER_OPERATIONS.get(dtype.char, ()):
-        return
-    advice = {
-        "M": "; subtract a date to get durations, and divide those by np.timedelta64(1, 's') to get numbers",
-        "m": "; divide by np.timedelta64(1, 's') to get numbers",
-        "O": "; give the values a dtype with astype",
-    }.get(dtype.kind, "")
-    raise TypeError(f"{operation} takes booleans, integers or floats of up to 64 bits, not {dtype}{advice}")
+def takes(kind: Kind, dtype: np.dtype[Any]) -> bool:
+    compares = kind.base in ("min", "max", "order")
+    if dtype.kind == "M":
+        return compares or kind.averages
+    if dtype.kind == "m":
+        return compares or kind.base == "sum"
+    if dtype.char in "FD":
+        return kind.base == "sum" and not kind.skips_nan
+    return dtype.kind in "biu" or is_float(dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from cuseq._device import WARP, WIDEST_LOAD_BYTES, Array, Gpu, Kernel, kernel
 from cuseq._layout.integers import Integers, ceil_div, power_of_two_from
 from cuseq._layout.lod import LoD
-from cuseq._ops.segment.dtypes import types_of
+from cuseq._ops.segment.dtypes import KINDS, types_of
 from cuseq._ops.segment.pieces import all_edges, tiers_of
 
 _THREADS = 128
@@ -37,8 +37,8 @@ STRUCTS = {
     "nanmean": "NanMean",
     "nanmin": "NanMin",
     "nanmax": "NanMax",
-    "repeat": "Max",  # only its state, a bare word, is used
 }
+_FILES = {"reduce": "segment", "scan": "segment_scan", "softmax": "segment_softmax"}
 
 
 def reduce(gpu: Gpu, values: Array, lod: LoD, operation: str) -> Array:
@@ -123,20 +123,20 @@ def _choose(operation: str, dtype: np.dtype[Any], features: int) -> _Shape:
         row_bytes = features * dtype.itemsize
         dtype = result = working = np.dtype(f"u{math.gcd(row_bytes, 4)}")
         features = row_bytes // dtype.itemsize
+        operation = "max"  # only its state, a bare word, is used
     else:
         if dtype.kind == "c":  # sums treat the two parts as features
             dtype, features = np.dtype(dtype.char.lower()), 2 * features
         result, working = types_of(operation, dtype)
-    struct = STRUCTS[operation]
+    kind, struct = KINDS[operation], STRUCTS[operation]
     working = unsigned_for_sums(struct, working)
-    is_pair = operation in ("logsumexp", "softmax", "log_softmax", "nanmean")
-    state_bytes = 16 if operation.startswith("arg") else working.itemsize * (2 if is_pair else 1)
+    is_pair = kind.base == "logsumexp" or (kind.averages and kind.skips_nan)
+    state_bytes = 16 if kind.gives_positions else working.itemsize * (2 if is_pair else 1)
     pack = math.gcd(features, WIDEST_LOAD_BYTES // dtype.itemsize, 8)
     across = min(power_of_two_from(features // pack), WARP)
-    file = "segment_scan" if "cum" in operation else "segment_softmax" if "softmax" in operation else "segment"
     macros: dict[str, Any] = {"OP": struct, "IN": dtype, "WORK": working, "OUT": result, "PACK": pack, "SHORT": _SHORT}
     functions = (f"{verb}_{items}" for verb in ("reduce", "scan", "spread") for items in ("rows", "states"))
-    kernels = {function: kernel(file, function, **macros) for function in functions}
+    kernels = {function: kernel(_FILES[kind.family], function, **macros) for function in functions}
     piece = min(_ITEMS_PER_LANE * WARP // across, _LARGEST_PIECE)
     return _Shape(kernels, pack * dtype.itemsize, features // pack, across, piece, features * state_bytes)
 
