@@ -25,7 +25,6 @@ from cuseq._interop.tables import columns_of, readable_table
 from cuseq._layout.integers import Integers, first, integers, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of
 from cuseq._layout.selection import join_sequences
-from cuseq._views import batch_html, batch_text
 
 _NEVER_GROUPED = -1  # the `data_id` of a batch that always forms a group of its own
 
@@ -430,10 +429,14 @@ class Batch:
         return functools.partial(constructor, per_sequence=self.per_sequence), (fields, self._lod)
 
     def __repr__(self) -> str:
-        return batch_text(self, self._fields, self._depths)
+        from cuseq._views.text import batch_text
+
+        return batch_text(self)
 
     def _repr_html_(self) -> str:
-        return batch_html(self, self._fields, self._depths)
+        from cuseq._views.html import batch_html
+
+        return batch_html(self)
 
     def _field(self, name: str) -> Field:
         check_name(name)

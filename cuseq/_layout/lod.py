@@ -23,7 +23,6 @@ from cuseq._layout.integers import (
     whole_number,
 )
 from cuseq._layout.plan import Plan, make_plan
-from cuseq._views import lod_html, lod_text
 
 T = TypeVar("T")
 
@@ -272,9 +271,13 @@ class LoD:
         return LoD, self._levels
 
     def __repr__(self) -> str:
+        from cuseq._views.text import lod_text
+
         return lod_text(self)
 
     def _repr_html_(self) -> str:
+        from cuseq._views.html import lod_html
+
         return lod_html(self)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from cuseq._layout.integers import Integers, frozen, longest_first, offsets_of, ranges
-from cuseq._views import plan_html, plan_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,9 +40,13 @@ class Plan:
         return Plan, (self.step_offsets, self.row_index, self.order)
 
     def __repr__(self) -> str:
+        from cuseq._views.text import plan_text
+
         return plan_text(self)
 
     def _repr_html_(self) -> str:
+        from cuseq._views.html import plan_html
+
         return plan_html(self)
 
 

@@ -22,7 +22,6 @@ from cuseq._ragged.conversions.nesting import Nulls
 from cuseq._ragged.conversions.padding import Side
 from cuseq._ragged.indexing import AnyIndex, KeepsSequences
 from cuseq._ragged.reductions import Axes
-from cuseq._views import ragged_html, ragged_text
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -1004,9 +1003,13 @@ class Ragged:
         return type(self), (for_pickle(self._values), self._lod)
 
     def __repr__(self) -> str:
+        from cuseq._views.text import ragged_text
+
         return ragged_text(self)
 
     def _repr_html_(self) -> str:
+        from cuseq._views.html import ragged_html
+
         return ragged_html(self)
 
 

@@ -1,4 +1,4 @@
-"""Imports point down the layers, and only `_device` touches CuPy."""
+"""Imports point down the layers, except that of a class's own view, and only `_device` touches CuPy."""
 
 import ast
 import configparser
@@ -16,35 +16,41 @@ LAYERS = [
     ["__init__"],
     ["_api"],
     ["_importers", "_decoding"],
+    ["_views"],
     ["_batch"],
     ["_ragged"],
     ["_ops"],
     ["_layout"],
-    ["_views"],
     ["_interop"],
     ["_device"],
+    ["_migrations", "_progress", "_version"],
 ]
-DEPTH = {name: depth for depth, names in enumerate([*LAYERS, ["_migrations", "_progress", "_version"]]) for name in names}
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imports(scope):
+    """The parts of each imported name, and the function or class that imports it, if any."""
+    importer = getattr(scope, "name", None)
+    for node in ast.iter_child_nodes(scope):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from ((alias.name.split("."), importer) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert not node.level, "imports are absolute"
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            yield from (([*node.module.split("."), alias.name], importer) for alias in node.names)
+        else:
+            yield from imports(node)
 
 
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
 def test_imports_point_down(path):
     own = path.relative_to(PACKAGE).with_suffix("").parts[0]
-    for package, *inside in imports(path):
+    for (package, *inside), importer in imports(ast.parse(path.read_text(encoding="utf-8"))):
         assert package not in ("cupy", "cupyx", "cupy_backends") or own == "_device"
         if package == "cuseq":
             layer = inside[0] if inside and inside[0] in DEPTH else "__init__"
-            assert layer == own or DEPTH[layer] > DEPTH[own], inside
+            is_own_view = layer == "_views" and importer in ("__repr__", "_repr_html_")
+            assert layer == own or DEPTH[layer] > DEPTH[own] or is_own_view, inside
             assert own != "demo" or layer == own or not any(part.startswith("_") for part in inside), inside
 
 
