@@ -1,4 +1,4 @@
-// CTC prefix beam search, over the labels that survived pruning. reference.py is its definition.
+// CTC prefix beam search, over the labels that survived pruning. _decoding/reference.py is its definition.
 //
 // A sequence is one thread's work. Texts are told apart by a hash of 64 bits.
 #pragma once

@@ -27,7 +27,7 @@ struct OutOfMemory : std::bad_alloc {
 
 // Starts on a cache line, and has a spare one at its end: a whole vector may be stored at any of its positions.
 template <class T> class Buffer {
-  static constexpr size_t LINE = 64, LARGE = 4 << 20;
+  static constexpr size_t LARGE = 4 << 20;
   struct Free {
     void operator()(void* block) const { raw_free(block); }
   };
@@ -44,9 +44,10 @@ template <class T> class Buffer {
   void reserve(Index count) {
     if (first && count <= capacity) return;
     block.reset();
-    block.reset(raw_allocate(count * sizeof(T) + 2 * LINE));
+    block.reset(raw_allocate(count * sizeof(T) + 2 * CACHE_LINE));
     if (!block) throw OutOfMemory(count * sizeof(T));
-    first = reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(block.get()) + LINE - 1) / LINE * LINE);
+    const uintptr_t address = reinterpret_cast<uintptr_t>(block.get());
+    first = reinterpret_cast<T*>((address + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE);
     capacity = count;
     if (count * sizeof(T) >= LARGE) ask_for_huge_pages(first, count * sizeof(T));
   }
@@ -75,4 +76,4 @@ template <class T> struct CountedAllocator {
 template <class T> using List = std::vector<T, CountedAllocator<T>>;
 
 // Scratch rows a cache line longer than they need be, so that they do not all fall in the same sets of the cache.
-template <class T> constexpr Index pitch_for(Index count) { return whole_vectors<T>(count) + 64 / sizeof(T); }
+template <class T> constexpr Index pitch_for(Index count) { return whole_vectors<T>(count) + CACHE_LINE / sizeof(T); }

@@ -5,12 +5,6 @@
 
 #include "threads.h"
 
-template <class To, class From> INLINED inline To with_bits_of(From number) {
-  To same;
-  std::memcpy(&same, &number, sizeof same);
-  return same;
-}
-
 struct Float16 {
   static constexpr int SHIFT = 13;              // the bits of a float's fraction that it lacks
   static constexpr int32_t REBIAS = 112 << 23;  // the difference between the exponents' biases

@@ -11,7 +11,7 @@
 #include "functions.h"
 
 constexpr int CRF_SLOTS = 2 * TILE_ROWS;
-constexpr int SPAN = 256;
+constexpr int SPAN = 256;  // the factor by which a row's largest mass may differ from 1 before the row is rescaled
 
 // `a + b - top` for a sum near `top`, without losing the smaller term to a huge one.
 template <class V, class T> INLINED inline V sum_less(V a, V b, T top) {

@@ -5,8 +5,6 @@
 // then summed over ranges of rows. The ranges do not depend on the number of threads, so neither does the result.
 #pragma once
 
-#include <vector>
-
 #include "crf.h"
 
 template <class T> struct Posterior {

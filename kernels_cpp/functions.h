@@ -88,14 +88,10 @@ template <class V> INLINED inline V logarithm(V x) {
 
 // The `n` for which a positive normal number is at least 2^n, and below 2^(n + 1).
 template <class T> inline int exponent_of(T x) {
-  typename Format<T>::Bits bits;
-  std::memcpy(&bits, &x, sizeof x);
+  const auto bits = with_bits_of<typename Format<T>::Bits>(x);
   return int(bits >> Format<T>::FRACTION_BITS) - Format<T>::BIAS;
 }
 
 template <class T> inline T power_of_two(int n) {
-  const auto bits = typename Format<T>::Bits(n + Format<T>::BIAS) << Format<T>::FRACTION_BITS;
-  T power;
-  std::memcpy(&power, &bits, sizeof power);
-  return power;
+  return with_bits_of<T>(typename Format<T>::Bits(n + Format<T>::BIAS) << Format<T>::FRACTION_BITS);
 }

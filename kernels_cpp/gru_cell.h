@@ -3,7 +3,6 @@
 // Its `extra` is the candidate's recurrent product in the first case, and the reset state in the second.
 #pragma once
 
-#include "activation.h"
 #include "rnn.h"
 
 struct GruCell {

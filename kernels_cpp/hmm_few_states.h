@@ -29,7 +29,7 @@ struct FewStates {
 
   // Asks for the memory of some later rows, which then arrives while a sweep waits for its own arithmetic.
   INLINED void fetch(Range later, double* masses) const {
-    constexpr Index LINE = 64 / sizeof(double);
+    constexpr Index LINE = CACHE_LINE / sizeof(double);
     for (Index row = divided_up(later.first, LINE) * LINE; row < later.stop; row += LINE) {
       for (Index at = row; at < states * rows(); at += rows()) {
         __builtin_prefetch(log_densities + at);
@@ -124,12 +124,13 @@ double sweep_few_states(const FewStates& model, Range sequences, bool is_backwar
       const Index count = std::min({left, size - walked, STRETCH_ROWS});
       const Index ahead = is_backward ? first + size - walked - count - BLOCK_ROWS : first + walked + BLOCK_ROWS;
       model.fetch({std::max(ahead, rows.first), std::min(ahead + count, rows.stop)}, masses);
-      if (!sweep.walk(chances, is_backward ? size - 1 - walked : walked, count, is_backward ? -1 : 1)) return NAN;
+      if (!sweep.walk(chances, is_backward ? size - 1 - walked : walked, count, is_backward ? -1 : 1))
+        return NOT_A_NUMBER<double>;
       walked += count;
       left -= count;
       if (!left && !is_backward) log_likelihood += std::log(sweep.sum);
     }
-    if (!is_backward && sweep.least_arriving < sweep.LEAST_ARRIVING) return NAN;
+    if (!is_backward && sweep.least_arriving < sweep.LEAST_ARRIVING) return NOT_A_NUMBER<double>;
     chances.put({masses, model.rows(), STATES, true}, {first, first + size});
   }
   return log_likelihood + sweep.exponents * LN2;
@@ -200,7 +201,7 @@ inline double expect_few_states(FewStates model, double* masses, double* counts,
   });
   double log_likelihood = 0;
   for (Index task = 0; task < 2 * shares.count; ++task) {
-    if (is_nan(log_likelihoods[task])) return NAN;
+    if (is_nan(log_likelihoods[task])) return NOT_A_NUMBER<double>;
     if (task % 2 == 0) log_likelihood += log_likelihoods[task];
   }
 

@@ -2,7 +2,6 @@
 // Its `extra` is the new memory.
 #pragma once
 
-#include "activation.h"
 #include "rnn.h"
 
 struct LstmCell {
@@ -19,7 +18,7 @@ struct LstmCell {
   // Adds a gate's peephole times `factor`, if there are any. The candidate has none.
   template <class S, class P, class V> INLINED V peeping(const S& step, P part, int number, V factor, V sum) const {
     if (!has_peepholes) return sum;
-    return fused(part.of(step.peepholes + std::min(number, PEEPHOLES - 1) * step.hidden), factor, sum);
+    return fused(part.of(step.peepholes + std::min(number, PEEPHOLE_COUNT - 1) * step.hidden), factor, sum);
   }
 
   template <class T, class P> INLINED Vector<T> open(const Step<T>& step, P part, int number, Vector<T> peeped) const {
@@ -69,7 +68,7 @@ struct LstmCell {
 
   // One row's term of a peephole's gradient, once `begin_back` has run.
   template <class T, class P> INLINED static Vector<T> peephole_term(const StepBack<T>& step, P part, int peephole) {
-    if (peephole == PEEPHOLES - 1) return part.of(step.gradient(OUTPUT)) * part.of(step.gate(MEMORY));
+    if (peephole == PEEPHOLE_COUNT - 1) return part.of(step.gradient(OUTPUT)) * part.of(step.gate(MEMORY));
     return part.of(step.gradient(peephole)) * part.of(step.previous.memory);
   }
 };

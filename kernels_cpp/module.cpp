@@ -31,7 +31,6 @@
 #include "segment_nan.h"
 #include "segment_rolling.h"
 #include "segment_select.h"
-#include "segment_shift.h"
 #include "segment_softmax.h"
 #include "segment_sort.h"
 #include "segment_times.h"

@@ -6,7 +6,7 @@
 
 #include "tile.h"
 
-constexpr int RUN = 32, PAIRS_A_RUN = RUN / 2;
+constexpr int TERMS_A_RUN = 32, PAIRS_A_RUN = TERMS_A_RUN / 2;
 
 template <bool VNNI> struct SumOfPairs {
   template <class T> static constexpr T NONE = 0;

@@ -21,7 +21,7 @@ constexpr Tolerance FOR_INPUT = {1e-4, 0.7};
 
 // Scratch for one product. It is on the stack unless it is so large that the product dwarfs an allocation.
 template <class T, int ON_THE_STACK> class Scratch {
-  alignas(64) T few[ON_THE_STACK];
+  alignas(CACHE_LINE) T few[ON_THE_STACK];
   Buffer<T> many;
 
  public:
@@ -56,7 +56,7 @@ class QuantizedPanels {
   }
 
  public:
-  // With few terms to a sum, rounding the rows would cost more than it saves.
+  // The weights must be finite. And with few terms to a sum, rounding the rows would cost more than it saves.
   static bool takes(const Matrix<float>& matrix) {
     constexpr Index LEAST_DEPTH = 32;
     for (Index column = 0; column < matrix.columns; ++column)
@@ -86,7 +86,7 @@ class QuantizedPanels {
   ~QuantizedPanels() { delete floats; }
 
   template <int MOST_LINES> void multiply(const Lines<float>& lines, int threads, bool backwards) const {
-    constexpr int FEW_RUNS = 8192 / RUN;
+    constexpr int FEW_RUNS = 8192 / TERMS_A_RUN;
     const Index runs = rounding.runs, all_runs = lines.count * runs;
     Scratch<Pair, FEW_RUNS * PAIRS_A_RUN> pairs(all_runs * PAIRS_A_RUN);
     Scratch<float, FEW_RUNS> units(all_runs), reciprocals(all_runs);

@@ -10,11 +10,20 @@
 
 #include <vector>
 
+#include "functions.h"
 #include "product.h"
 #include "slots.h"
 
 constexpr int RNN_SLOTS = 24;  // also the rows that are projected at once
-constexpr int PEEPHOLES = 3;
+constexpr int PEEPHOLE_COUNT = 3;
+
+// The activation that a cell may choose: tanh or relu.
+template <class V> INLINED inline V activate(bool relu, V x) { return relu ? larger(V{}, x) : hyperbolic_tangent(x); }
+
+// The derivative, from what `activate` returned.
+template <class V> INLINED inline V slope_at(bool relu, V activated) {
+  return relu ? (activated > 0 ? V{} + 1 : V{}) : 1 - activated * activated;
+}
 
 // What goes from row to row, or the gradients of that. The memory is null unless the cell HAS_MEMORY.
 template <class T> struct Carried {
@@ -35,7 +44,7 @@ template <class Cell, class From, class T> void copy_carried(Carried<From> from,
 // One row of one direction, going forward.
 template <class T> struct Step {
   Index hidden;
-  const T* peepholes;         // [PEEPHOLES][H] or null
+  const T* peepholes;         // [PEEPHOLE_COUNT][H] or null
   T* gates;                   // [GATES][H]: the input's products with their bias, which the cell turns into its gates
   T* extra;                   // [H]: the memory, a second stage's operand, or what else the backward pass needs
   T* recurrent;               // [GATES][H]: the recurrent products with their bias

@@ -177,7 +177,7 @@ template <class Cell, class T> class BackwardPass {
           }
       }
       if constexpr (Cell::HAS_MEMORY)
-        for (int peephole = 0; totals.peepholes && peephole < PEEPHOLES; ++peephole)
+        for (int peephole = 0; totals.peepholes && peephole < PEEPHOLE_COUNT; ++peephole)
           sum_rows(rows, units, totals.peepholes + peephole * hidden,
                    [&](Index row, auto part) INLINED { return cell.peephole_term(step_at(row), part, peephole); });
     }

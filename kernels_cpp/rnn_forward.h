@@ -110,7 +110,8 @@ template <class Cell, class T> std::unique_ptr<Prepared<Cell, T>> rnn_pack(Layer
 
 // Likewise in 16-bit integers. The layer still points at the weights, which must not change.
 template <class Cell>
-std::unique_ptr<Prepared<Cell, float>> rnn_quantize(Layer<Cell, float> layer, bool is_bottom, bool vnni, Index threads) {
+std::unique_ptr<Prepared<Cell, float>> rnn_quantize(Layer<Cell, float> layer, bool is_bottom, bool vnni,
+                                                    Index threads) {
   auto prepared = std::make_unique<Prepared<Cell, float>>(layer, Packing{false, false}, threads);
   prepared->weight_bytes = sizeof(int16_t);
   for (auto& products : prepared->directions)

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <cmath>
-#include <vector>
 
 #include "buffer.h"
 #include "functions.h"
@@ -17,7 +16,7 @@ constexpr int ROUNDING_SLACK = 16;  // more than rounding can add to the norm of
 static_assert(ROW_NORM + ROUNDING_SLACK <= INT16_MAX);
 static_assert(double(ROW_NORM + ROUNDING_SLACK) * (COLUMN_NORM + ROUNDING_SLACK) <= INT32_MAX);
 
-constexpr int VECTORS_A_RUN = RUN / LANES<float>;
+constexpr int VECTORS_A_RUN = TERMS_A_RUN / LANES<float>;
 
 // The sum of a run's vectors, half onto half. `across` goes on in that way, so the order is the same at every width.
 template <int STEP = 1, class VectorAt> INLINED inline Vector<float> halving_sum(VectorAt vector_at, int first = 0) {
@@ -31,7 +30,7 @@ class Rounding {
 
   // The root mean square of each feature's weights.
   void find_feature_scales(const Matrix<float>& matrix) {
-    std::vector<double> squares(depth);
+    const Buffer<double> squares(depth, 0);
     for (Index column = 0; column < matrix.columns; ++column)
       for (Index k = 0; k < depth; ++k) squares[k] += std::pow(double(*matrix.at(k, column)), 2);
     for (Index k = 0; k < depth; ++k) feature_scales[k] = std::sqrt(squares[k] / matrix.columns);
@@ -40,8 +39,8 @@ class Rounding {
   // Calls `visit(run, scaled)`, where `scaled(v)` is a vector of that run's scaled features.
   template <class Visit> INLINED void each_run(const float* row, Visit visit) const {
     const float* scales = feature_scales.data();
-    const Index whole_runs = depth / RUN, rest = depth % RUN;
-    for (Index run = 0; run < whole_runs; ++run, row += RUN, scales += RUN)
+    const Index whole_runs = depth / TERMS_A_RUN, rest = depth % TERMS_A_RUN;
+    for (Index run = 0; run < whole_runs; ++run, row += TERMS_A_RUN, scales += TERMS_A_RUN)
       visit(run, [&](int v) INLINED { return load(row + v * LANES<float>) * load(scales + v * LANES<float>); });
     if (rest)
       visit(whole_runs, [&](int v) INLINED {
@@ -55,7 +54,10 @@ class Rounding {
 
   // The matrix must be finite.
   explicit Rounding(const Matrix<float>& matrix)
-      : depth(matrix.depth), feature_scales(depth + RUN, 0), runs(divided_up(depth, RUN)), pairs(divided_up(depth, 2)) {
+      : depth(matrix.depth),
+        feature_scales(depth + TERMS_A_RUN, 0),
+        runs(divided_up(depth, TERMS_A_RUN)),
+        pairs(divided_up(depth, 2)) {
     find_feature_scales(matrix);
   }
 
@@ -67,9 +69,9 @@ class Rounding {
   Column round_column(const Matrix<float>& matrix, Index column, Pair* out) const {
     const auto scaled = [&](Index k) { return feature_scales[k] ? *matrix.at(k, column) / feature_scales[k] : 0.0; };
     double most_squares = 0, largest = 0;
-    for (Index first = 0; first < depth; first += RUN) {
+    for (Index first = 0; first < depth; first += TERMS_A_RUN) {
       double squares = 0;
-      for (Index k = first; k < first + RUN; ++k) {
+      for (Index k = first; k < first + TERMS_A_RUN; ++k) {
         squares += scaled(k) * scaled(k);
         largest = std::max(largest, std::abs(scaled(k)));
       }

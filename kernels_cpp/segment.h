@@ -39,9 +39,9 @@ template <class T> struct Product {
 
 template <class T, bool LARGEST> struct Extreme {
   using Wide = T;
-  using Limits = std::numeric_limits<T>;
-  static constexpr T NONE = Limits::has_infinity ? (LARGEST ? -Limits::infinity() : Limits::infinity())
-                                                 : (LARGEST ? Limits::lowest() : Limits::max());
+  using Numeric = std::numeric_limits<T>;
+  static constexpr T NONE = Numeric::has_infinity ? (LARGEST ? -Numeric::infinity() : Numeric::infinity())
+                                                  : (LARGEST ? Numeric::lowest() : Numeric::max());
   // A NaN beats every number, and nothing beats a NaN.
   static bool beats(T challenger, T holder) {
     return !(is_nan(holder) | (LARGEST ? challenger <= holder : challenger >= holder));
@@ -49,7 +49,7 @@ template <class T, bool LARGEST> struct Extreme {
   static constexpr auto better = [](auto a, auto b) INLINED { return LARGEST ? larger(a, b) : smaller(a, b); };
   static T fold(T holder, T challenger) {
     const T best = better(challenger, holder);  // inside the condition, GCC would branch on the comparison
-    return is_nan(challenger) ? Limits::quiet_NaN() : best;  // given the challenger, Clang would mask the store
+    return is_nan(challenger) ? Numeric::quiet_NaN() : best;  // given the challenger, Clang would mask the store
   }
 
   INLINED static T of_run(const T* run, Index length) {
@@ -60,7 +60,7 @@ template <class T, bool LARGEST> struct Extreme {
       best = better(numbers, best);
       undefined |= is_nan(numbers);
     });
-    return bits_of(undefined) ? Limits::quiet_NaN() : across(best, better);
+    return bits_of(undefined) ? Numeric::quiet_NaN() : across(best, better);
   }
 
   // Returns whether there was no NaN.
@@ -93,6 +93,7 @@ void each_sequence(const Values<T>& values, Index cost, Index threads, MakeVisit
   });
 }
 
+// Likewise for a `visit` that needs no scratch. It may have rows of several features too.
 template <class T, class Visit> void each_run(const Values<T>& values, Index cost, Index threads, Visit visit) {
   each_sequence(values, cost, threads, [&] { return visit; });
 }

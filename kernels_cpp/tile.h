@@ -133,7 +133,6 @@ INLINED inline void multiply_panel(const Lines<T>& lines, const T* panel, Index 
 // so the full tiles of this one fetch the next between them.
 template <class Ring, class T>
 void multiply_fetching(Lines<T> lines, const T* panel, Index depth, Range columns, const T* next_panel) {
-  constexpr Index CACHE_LINE = 64;
   const Index tiles = lines.count / MOST_ROWS<T> - (lines.count % MOST_ROWS<T> > 0);
   Ahead ahead = {reinterpret_cast<const char*>(next_panel), std::min<Index>(PANEL<T> * sizeof(T) / tiles, CACHE_LINE)};
   for (Index done = 0; done < tiles; ++done, ahead.next += depth * ahead.bytes) {

@@ -43,6 +43,8 @@
 
 using Index = int64_t;
 
+constexpr Index CACHE_LINE = 64;  // bytes
+
 template <class T, int BYTES> struct VectorOf { typedef T Type __attribute__((vector_size(BYTES))); };
 template <class T, int BYTES = VECTOR_BYTES> using Vector = typename VectorOf<T, BYTES>::Type;
 template <class V> using Element = std::decay_t<decltype(std::declval<V>()[0])>;
@@ -55,6 +57,12 @@ template <class T> constexpr T NOT_A_NUMBER = std::numeric_limits<T>::quiet_NaN(
 
 constexpr Index divided_up(Index total, Index each) { return (total + each - 1) / each; }
 template <class T> constexpr Index whole_vectors(Index count) { return divided_up(count, LANES<T>) * LANES<T>; }
+
+template <class To, class From> INLINED inline To with_bits_of(From number) {
+  To same;
+  std::memcpy(&same, &number, sizeof same);
+  return same;
+}
 
 template <class T> INLINED inline Vector<T> all(T value) { return value - Vector<T>{}; }
 
@@ -144,7 +152,8 @@ constexpr bool MAY_HAVE_VNNI = false;
 #endif
 
 // Adds to each sum the two products of the halves of two pairs. All lanes of `same` hold one pair.
-template <bool VNNI> INLINED inline Vector<int32_t> add_pair_products(Vector<int32_t> sums, Vector<Pair> same, Vector<Pair> pairs) {
+template <bool VNNI>
+INLINED inline Vector<int32_t> add_pair_products(Vector<int32_t> sums, Vector<Pair> same, Vector<Pair> pairs) {
 #if defined(WITH_AVX512) || defined(WITH_AVX2)
   // In assembly, since GCC would add into the products' register and copy that back.
   Vector<int32_t> products;
