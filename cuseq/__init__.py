@@ -20,15 +20,12 @@ from cuseq._api.crf import (
 from cuseq._api.crf_spans import crf_spans
 from cuseq._api.ctc import CTCGradients, ctc_align, ctc_gradients, ctc_log_likelihood
 from cuseq._api.ctc_decoder import CTCDecoder
-from cuseq._api.gru import GRUGradients, gru, gru_gradients
 from cuseq._api.linear_scan import linear_scan
-from cuseq._api.lstm import LSTMGradients, lstm, lstm_gradients
-from cuseq._api.moving import to_device
 from cuseq._api.ngram_model import NgramModel
+from cuseq._api.rnn_layer import GRUGradients, LSTMGradients, gru, gru_gradients, lstm, lstm_gradients
 from cuseq._api.rnn_models import GRU, LSTM
-from cuseq._api.rolling import rolling
-from cuseq._api.rows import from_time_major, gather_rows, scatter_rows, to_time_major
-from cuseq._api.segment import log_softmax, logsumexp, segment_reduce, softmax
+from cuseq._api.rows import from_time_major, gather_rows, scatter_rows, to_device, to_time_major
+from cuseq._api.segment import log_softmax, logsumexp, rolling, segment_reduce, softmax
 from cuseq._api.spans import ctc_spans, tag_spans
 from cuseq._api.tag_schemes import AllowedTransitions, allowed_transitions
 from cuseq._batch import Batch

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._api.crf_arguments import ChainCall
+from cuseq._api.crf import ChainCall
 from cuseq._api.spans import Spans, spelled_spans
 from cuseq._api.tag_schemes import AllowedTransitions, Flags, TagSet
 from cuseq._batch import Batch

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 import sys
 import threading
 from collections.abc import Iterable, Mapping
@@ -9,26 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._api.decoder_arguments import (
-    LARGEST_WEIGHT,
-    number_between,
-    read_batch,
-    read_chunk,
-    read_hotwords,
-    survivors_of,
-)
+from cuseq._api.forms import locate, unwrap, unwrap_dense
 from cuseq._api.ngram_model import NgramModel
+from cuseq._api.scores import float_scores, summed_as
 from cuseq._api.spans import Spans
 from cuseq._batch import Batch
 from cuseq._decoding import make_search
-from cuseq._decoding.alphabet import Alphabet, read_alphabet
+from cuseq._decoding.alphabet import Alphabet, read_alphabet, strings
 from cuseq._decoding.reference import Search
 from cuseq._decoding.rules import RECOMBINATION_PERIOD, Rules, Weights
 from cuseq._decoding.words import words_along
 from cuseq._device import CPU, Array, device_of
-from cuseq._layout.integers import whole_number
+from cuseq._device.tensors import from_tensor
+from cuseq._interop import as_array
+from cuseq._interop.columns import is_a
+from cuseq._layout.integers import first, offsets_of, whole_number
+from cuseq._layout.lod import LoD
 from cuseq._ops.compiled import converted
+from cuseq._ops.pruning import Survivors, prune
 from cuseq._ragged import Ragged
+
+_LARGEST_WEIGHT = 1e6  # so that no score overflows
 
 
 class CTCDecoder:
@@ -84,12 +86,12 @@ class CTCDecoder:
         alphabet = read_alphabet(labels, blank)
         self._options: dict[str, Any] = {
             "blank": alphabet.blank,
-            "alpha": number_between("alpha", alpha, 0, LARGEST_WEIGHT),
-            "beta": number_between("beta", beta, -LARGEST_WEIGHT, LARGEST_WEIGHT),
+            "alpha": _number_between("alpha", alpha, 0, _LARGEST_WEIGHT),
+            "beta": _number_between("beta", beta, -_LARGEST_WEIGHT, _LARGEST_WEIGHT),
             "beam": min(whole_number("beam", beam, least=1), sys.maxsize),
-            "beam_margin": number_between("beam_margin", beam_margin, 0, math.inf),
-            "label_floor": number_between("label_floor", label_floor, -math.inf, 0),
-            "hotword_weight": number_between("hotword_weight", hotword_weight, -LARGEST_WEIGHT, LARGEST_WEIGHT),
+            "beam_margin": _number_between("beam_margin", beam_margin, 0, math.inf),
+            "label_floor": _number_between("label_floor", label_floor, -math.inf, 0),
+            "hotword_weight": _number_between("hotword_weight", hotword_weight, -_LARGEST_WEIGHT, _LARGEST_WEIGHT),
         }
         weights = Weights.of(float(alpha), float(beta), float(hotword_weight))
         words, model = (lm._words, lm._model) if lm else ((), None)
@@ -123,8 +125,8 @@ class CTCDecoder:
             (['cat'], ['kat'])
         """
         search = self._search(hotwords)
-        array, lod = read_batch(scores, lengths, self._rules.alphabet)
-        rankings = search.batch(survivors_of("scores", array, lod, self._floor), lod, 1, RECOMBINATION_PERIOD, None)
+        array, lod = _checked_batch(scores, lengths, self._rules.alphabet)
+        rankings = search.batch(_survivors_of("scores", array, lod, self._floor), lod, 1, RECOMBINATION_PERIOD, None)
         return [_string(text) for ((_, text),) in rankings]
 
     def decode_nbest(
@@ -145,9 +147,9 @@ class CTCDecoder:
             ([[0.64, 0.36, 0.0]], [['a', '']])
         """
         n, search = whole_number("n", n, least=1), self._search(hotwords)
-        array, lod = read_batch(scores, lengths, self._rules.alphabet)
+        array, lod = _checked_batch(scores, lengths, self._rules.alphabet)
         totals = np.full((len(lod.lengths), n), -np.inf)
-        survivors = survivors_of("scores", array, lod, self._floor)
+        survivors = _survivors_of("scores", array, lod, self._floor)
         rankings = search.batch(survivors, lod, n, 0, None)
         for row, ranking in zip(totals, rankings, strict=True):
             row[: len(ranking)] = [score for score, _ in ranking]
@@ -171,8 +173,8 @@ class CTCDecoder:
             ([['oh', 'hi']], [[1, 5]], [[3, 8]])
         """
         search = self._search(hotwords)
-        array, lod = read_batch(scores, lengths, self._rules.alphabet)
-        survivors = survivors_of("scores", array, lod, self._floor)
+        array, lod = _checked_batch(scores, lengths, self._rules.alphabet)
+        survivors = _survivors_of("scores", array, lod, self._floor)
         taken = np.zeros(len(survivors.labels), bool)
         search.batch(survivors, lod, 1, RECOMBINATION_PERIOD, taken)
         words = words_along(survivors, taken, lod, self._rules)
@@ -210,7 +212,7 @@ class CTCDecoder:
 
     def _search(self, hotwords: Iterable[str]) -> Search:
         """Calls often repeat their hotwords, so the last are kept ready."""
-        hotwords = read_hotwords(hotwords)
+        hotwords = _checked_hotwords(hotwords)
         last_hotwords, search = self._last_search
         if hotwords != last_hotwords:
             search = search.with_hotwords(self._rules.hotword_keys.of(hotwords))
@@ -232,11 +234,11 @@ class Stream:
 
     def feed(self, rows: Any) -> str:
         """Take more rows, of shape (rows, labels), and return the best text so far. A call that fails takes none."""
-        array, lod = read_chunk(rows, self._alphabet)
+        array, lod = _checked_chunk(rows, self._alphabet)
         with self._lock:
             if self._is_finished:
                 raise ValueError("this stream is finished; decoder.stream() starts another")
-            survivors = survivors_of("rows", array, lod, self._floor, continues=self._has_rows)
+            survivors = _survivors_of("rows", array, lod, self._floor, continues=self._has_rows)
             beam = self._search.continue_beam(self._beam, survivors, RECOMBINATION_PERIOD)
             text = _string(self._search.best_text(beam, False))
             self._beam, self._has_rows = beam, self._has_rows or len(array) > 0
@@ -251,3 +253,86 @@ class Stream:
 
 def _string(text: bytes) -> str:
     return text.decode(errors="replace")  # labels that are single bytes may leave a character incomplete
+
+
+def _number_between(name: str, value: Any, least: float, most: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if not least <= float(value) <= most:
+        raise ValueError(f"{name} must be from {least:g} to {most:g}, but is {value}")
+    return float(value)
+
+
+def _checked_hotwords(hotwords: Any) -> tuple[str, ...]:
+    if isinstance(hotwords, Mapping):
+        raise TypeError("hotwords must be a list of strings, not a mapping: all have the decoder's hotword_weight")
+    return () if hotwords is None else strings("hotwords", hotwords)
+
+
+def _checked_batch(scores: Any, lengths: Any, alphabet: Alphabet) -> tuple[Array, LoD]:
+    """A flat or padded array, and its offsets."""
+    scores = _without_torch(scores)
+    if lengths is None and not isinstance(scores, Ragged):
+        scores = as_array("scores", scores)
+        if scores.ndim != 3:
+            raise TypeError(
+                f"scores of shape {scores.shape} is not (sequences, steps, labels), so it needs lengths=; "
+                "for one sequence, pass scores[None]"
+            )
+        array, form = unwrap_dense("scores", scores)
+    else:
+        array, form = unwrap("scores", scores, lengths, len(alphabet.labels))
+    _check_columns("scores", array, alphabet)
+    return array, form.lod
+
+
+def _checked_chunk(rows: Any, alphabet: Alphabet) -> tuple[Array, LoD]:
+    """The next rows of a stream, as a batch of one sequence."""
+    array = as_array("rows", _without_torch(rows))
+    if array.shape == (0,):
+        array = array.reshape(0, len(alphabet.labels))
+    if array.ndim != 2:
+        raise ValueError(f"rows must have shape (rows, labels), not {array.shape}")
+    _check_columns("rows", array, alphabet)
+    return array, LoD.from_lengths([len(array)])
+
+
+def _survivors_of(name: str, array: Array, lod: LoD, floor: float, continues: bool = False) -> Survivors:
+    """Prune the scores, and refuse those that are undefined or are plain probabilities.
+
+    One row of logits may look like probabilities by chance. So most of a sequence's rows must, and more than one where
+    it `continues` a stream.
+    """
+    dtype = summed_as(name, array)
+    with device_of(array) as device:
+        survivors: Survivors = prune.run(device, float_scores(device, array, dtype), lod, floor)
+    if (undefined := np.isnan(survivors.log_sums)).any():
+        sequence, row = locate(lod, first(undefined))
+        raise ValueError(f"{name} has NaN or +inf, or only -inf, in row {row} of sequence {sequence}")
+    if survivors.are_probabilities.any():
+        counts = np.diff(offsets_of(survivors.are_probabilities.astype(np.int64))[lod.offsets])
+        least = np.maximum(lod.lengths // 2 + 1, 2 if continues else 1)
+        if (refused := counts >= least).any():
+            raise ValueError(
+                f"{name} must be logits or log-probabilities, but the rows of sequence {first(refused)} are plain "
+                "probabilities; take their log"
+            )
+    return survivors
+
+
+def _without_torch(scores: Any) -> Any:
+    """A text has no gradient, so a tensor may require one."""
+    if not is_a(scores, "torch", "Tensor"):
+        return scores
+    scores = scores.detach()
+    if scores.is_nested:
+        return Ragged.from_jagged(scores)
+    return from_tensor(scores) if scores.is_cuda else scores
+
+
+def _check_columns(name: str, array: Array, alphabet: Alphabet) -> None:
+    """A tokenizer may end with special tokens that its model has no columns for."""
+    columns, labels = array.shape[-1], len(alphabet.labels)
+    if not alphabet.blank < columns <= labels or any(alphabet.texts[columns:]):
+        advice = '; for a blank in the last column, add "" to the labels' * (columns == labels + 1)
+        raise ValueError(f"{name} must have a column for each of the {labels} labels, but has {columns}{advice}")

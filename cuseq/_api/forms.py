@@ -21,7 +21,7 @@ class Form(NamedTuple):
     dense: bool = False  # whether it is known that every sequence fills that width
 
     def flat(self, device: Device, array: Array) -> Array:
-        """Remove any padding from an array that `read` found to have this form."""
+        """Remove any padding from an array that `unwrap` found to have this form."""
         if self.dense:
             sequences, steps, features = array.shape
             return array.reshape(sequences * steps, features)
@@ -37,16 +37,16 @@ class Form(NamedTuple):
             return values.reshape(len(self.lod.lengths), self.width, values.shape[1])
         return rows.pad.run(device, values, self.lod, self.width, np.array(fill, values.dtype)[()])
 
-    def read_other(self, name: str, given: Any, features: int | None, owner: str) -> "tuple[Array, Form]":
-        """Read a second argument, in any form, that must have the same lengths as the argument named `owner`."""
+    def unwrap_other(self, name: str, given: Any, features: int | None, owner: str) -> "tuple[Array, Form]":
+        """Unwrap a second argument, in any form, that must have the same lengths as the argument named `owner`."""
         if not isinstance(given, Ragged):
-            return read(name, given, self.lod, features)
+            return unwrap(name, given, self.lod, features)
         lod, own = (given.lod, self.lod) if self.ragged else (LoD(given.offsets), LoD(self.lod.offsets))
         check_same_offsets(name, lod, owner, own)
         return ragged_values(name, given, features), Form(self.lod, ragged=True)
 
 
-def read(name: str, x: Any, lengths: Any, features: int | None) -> tuple[Array, Form]:
+def unwrap(name: str, x: Any, lengths: Any, features: int | None) -> tuple[Array, Form]:
     """Return the flat or padded array that `x` holds, and its form. Nothing is copied. `lengths` may be a `LoD`.
 
     Rows are scalars if `features` is None, and vectors otherwise. Their width is not checked: `features` only gives a
@@ -71,8 +71,8 @@ def read(name: str, x: Any, lengths: Any, features: int | None) -> tuple[Array, 
     return array, Form(lod, width=array.shape[1])
 
 
-def read_dense(name: str, x: Any) -> tuple[Array, Form]:
-    """Like `read`, for an array that came with no lengths, so that every sequence is full."""
+def unwrap_dense(name: str, x: Any) -> tuple[Array, Form]:
+    """Like `unwrap`, for an array that came with no lengths, so that every sequence is full."""
     array = as_array(name, x)
     if array.ndim != 3:
         raise TypeError(
@@ -83,8 +83,8 @@ def read_dense(name: str, x: Any) -> tuple[Array, Form]:
     return array, Form(dense_lod(sequences, steps), False, steps, True)
 
 
-def read_any_rows(name: str, x: Any, lengths: Any) -> tuple[Array, Form]:
-    """Like `read`, for rows of any shape. Only the number of axes decides the form, since sizes can agree by chance."""
+def unwrap_any_rows(name: str, x: Any, lengths: Any) -> tuple[Array, Form]:
+    """Like `unwrap`, for rows of any shape. Only the number of axes decides the form, as sizes can agree by chance."""
     if _is_ragged(name, x, lengths):
         array = as_array(name, require_ragged(name, x).values)
         check_rows(name, len(array), x.lod)  # the caller may have reshaped the values in place
@@ -105,7 +105,7 @@ def read_any_rows(name: str, x: Any, lengths: Any) -> tuple[Array, Form]:
 
 
 def ragged_values(name: str, x: Any, features: int | None) -> Array:
-    """The checked values of an argument that must be a `Ragged`. `features` is as in `read`."""
+    """The checked values of an argument that must be a `Ragged`. `features` is as in `unwrap`."""
     values = as_array(name, require_ragged(name, x).values)
     flat_axes, row = _flat_shape(features)
     if features and values.shape == (0,):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._api.forms import Form, read_any_rows
+from cuseq._api.forms import Form, unwrap_any_rows
 from cuseq._device import CPU, Array, Device, common_device, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._interop import as_array
@@ -36,11 +36,11 @@ def linear_scan(x: Any, decay: Any, *, initial: Any = None, reverse: bool = Fals
         >>> cuseq.linear_scan(rewards, 0.5, reverse=True).tolist()  # discounted returns
         [[2.0, 4.0, 8.0], [2.0, 2.0]]
     """
-    array, form = read_any_rows("x", x, lengths)
+    array, form = unwrap_any_rows("x", x, lengths)
     _check_real("x", array)
     leading = 1 if form.width is None else 2
     row_shape = array.shape[leading:]
-    decays = _read_decay(decay, array, form)
+    decays = _checked_decay(decay, array, form)
     has_rows = check_decay(decays.shape, array.shape, leading)
     starts = None if initial is None else _numbers("initial", initial)
     if starts is not None:
@@ -61,7 +61,7 @@ def linear_scan(x: Any, decay: Any, *, initial: Any = None, reverse: bool = Fals
         return form.wrap(device, scan_rows(device, rows, form.lod, decays, starts, bool(reverse)))
 
 
-def _read_decay(decay: Any, x: Array, form: Form) -> Array:
+def _checked_decay(decay: Any, x: Array, form: Form) -> Array:
     decays = _numbers("decay", decay)
     if not isinstance(decay, Ragged):
         return decays

@@ -1,12 +1,14 @@
-"""Gathering, scattering and permuting rows."""
+"""Moving rows: by index, to and from time-major order, and to another device."""
 
 from typing import Any
 
 import numpy as np
 
-from cuseq._device import CPU, Array, common_device, device_of, is_array
+from cuseq._batch import Batch
+from cuseq._device import CPU, Array, common_device, device_named, device_of, is_array
 from cuseq._device.dtypes import is_untyped
-from cuseq._interop import as_array
+from cuseq._device.transfer import transfer
+from cuseq._interop import as_array, as_stored
 from cuseq._layout.integers import integers
 from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of
 from cuseq._ops import rows
@@ -121,6 +123,28 @@ def from_time_major(array: Array, lod: LoD, *, reverse: bool = False) -> Ragged:
     lod = as_lod(lod)
     check_rows("array", len(array), lod)
     return Ragged(array if _is_time_major(lod, reverse) else rows.from_time_major(array, lod, bool(reverse)), lod)
+
+
+def to_device(array: Any, device: str) -> Array:
+    """Move an array to the CPU or to a GPU.
+
+    An array that is already on the device is not copied. Only a copy from a GPU to the host synchronises.
+
+    Args:
+        array: An array, or anything that converts to one. A `Ragged` or a `Batch` is passed to its own `to_device`.
+        device: `"cpu"`, `"cuda"` for the current GPU, or a numbered GPU such as `"cuda:3"`.
+
+    Returns:
+        A NumPy array on the CPU, or a CuPy array on a GPU.
+
+    Examples:
+        >>> cuseq.to_device([1.0, 2.0], "cpu")  # "cuda" would give a CuPy array
+        array([1., 2.])
+    """
+    if isinstance(array, Ragged | Batch):
+        return array.to_device(device)
+    array = as_stored("array", array)
+    return transfer(array, device_named(device))
 
 
 def _in_dtype_of(out: Array, array: Array) -> Array:

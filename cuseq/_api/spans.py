@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuseq._api.forms import locate, read
+from cuseq._api.forms import locate, unwrap
 from cuseq._api.tag_schemes import Flags, TagSet
 from cuseq._batch import Batch
 from cuseq._device import Array, Device, device_of
@@ -59,7 +59,7 @@ def ctc_spans(paths: Any, *, blank: int = 0, lengths: Any = None) -> Batch:
         ([[1, 1, 2]], [[1, 4, 5]], [[3, 5, 6]])
     """
     blank = whole_number("blank", blank)
-    device, labels, lod = _read_paths(paths, lengths)
+    device, labels, lod = _paths_on_host(paths, lengths)
     inside = (labels != blank) & (labels != _NO_PATH)
     spans = Spans.of(inside, labels[:-1] == labels[1:], lod)
     with device:
@@ -91,7 +91,7 @@ def tag_spans(paths: Any, tag_names: Iterable[Any], *, scheme: str | None = None
         ([['PER', 'LOC'], []], [[0, 3], []], [[2, 4], []])
     """
     tag_set = TagSet(tag_names, scheme)
-    device, tags, lod = _read_paths(paths, lengths, len(tag_set.names))
+    device, tags, lod = _paths_on_host(paths, lengths, len(tag_set.names))
     spans = spelled_spans(tags, lod, tag_set)
     with device:
         return spans.as_batch(device, label=tag_set.labels[tags[spans.firsts]])
@@ -108,9 +108,9 @@ def spelled_spans(tags: Array, lod: LoD, tag_set: TagSet) -> Spans:
     return Spans.of(tag_set.is_inside[tags], joined, lod)
 
 
-def _read_paths(paths: Any, lengths: Any, bound: int | None = None) -> tuple[Device, Array, LoD]:
+def _paths_on_host(paths: Any, lengths: Any, bound: int | None = None) -> tuple[Device, Array, LoD]:
     """Check paths. Returns their device, their flat rows on the host, and their offsets."""
-    array, form = read("paths", paths, lengths, None)
+    array, form = unwrap("paths", paths, lengths, None)
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"paths must hold integers, not {array.dtype}; for scores, take argmax(axis=-1) first")
     with device_of(array) as device:

@@ -2,20 +2,21 @@
 
 import contextlib
 import gzip
+import io
 import math
 import os
 import re
-from typing import Any
+import zlib
+from typing import Any, NoReturn
 
 import numpy as np
 
-from cuseq._decoding.arpa_lines import END_MARK, Lines, shown
-from cuseq._decoding.building import add_table
-from cuseq._decoding.ngrams import END, MOST_NGRAMS, MOST_ORDER, START, UNKNOWN, Floats, Ids, Table
+from cuseq._decoding.ngrams import END, MOST_NGRAMS, MOST_ORDER, START, UNKNOWN, Floats, Ids, Table, add_table
 from cuseq._device import CPU
 from cuseq._progress import Progress
 
 QUIET_SECONDS = 2.0
+BLOCK_BYTES = 1 << 20  # also the most that a line, or the text before the header, may have
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _COUNT = re.compile(rb"ngram ?(\d{1,9}) ?= ?(\d{1,30})")
@@ -24,6 +25,20 @@ _MARKERS = {START: -99.0, END: 0.0, UNKNOWN: -100.0}
 _UNKNOWN_SPELLINGS = [b"<unk>", b"<UNK>"]
 _LEAST_ROOM, _GROWTH = 1 << 12, 8
 
+_END_MARK = b"\\end\\"
+_FIELD = re.compile(rb"[^ \t\r\n]+")
+_DATA_MARK = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*\\data\\[ \t\r]*$")
+_LOG10_ZERO = -99.0  # as the format writes it
+_LARGEST = float(np.finfo(np.float32).max)
+_ROUNDING = 0.01  # IRSTLM writes some probabilities of 1 with a logarithm just above 0
+_OTHER_FORMATS = {
+    b"mmap lm ": "a KenLM binary, which cannot be read; use the ARPA file that build_binary made it from",
+    b"Trie Language Model": "a Sphinx binary; convert it with sphinx_lm_convert -ofmt arpa",
+    b"iARPA": "in IRSTLM's intermediate format; convert it with compile-lm --text=yes",
+    b"qARPA": "in IRSTLM's quantised format; use the ARPA file that quantize-lm made it from",
+    b"version https://git-lfs": "only a Git LFS pointer; fetch the file itself with git lfs pull",
+}
+
 
 def read_arpa(path: str | os.PathLike[str], shows_progress: bool) -> tuple[list[str], list[Table]]:
     """The words, and the table of each order."""
@@ -31,7 +46,75 @@ def read_arpa(path: str | os.PathLike[str], shows_progress: bool) -> tuple[list[
     progress = Progress(QUIET_SECONDS if shows_progress else math.inf)
     with open(path, "rb") as stored, contextlib.closing(progress):
         file = gzip.GzipFile(fileobj=stored) if stored.peek().startswith(_GZIP_MAGIC) else stored
-        return _Reader(Lines(file, name), progress).read()
+        return _Reader(_Lines(file, name), progress).words_and_tables()
+
+
+class _Lines:
+    """The lines after `\\data\\`. It holds a block of whole ones, `text`, of which those from `at` on are unread."""
+
+    def __init__(self, file: io.BufferedIOBase, name: str) -> None:
+        self._file, self._name = file, name
+        self.text, self.at = b"", 0
+        self.number = 0  # of the last line that was read
+        self.refill()
+        for magic, what in _OTHER_FORMATS.items():
+            if self.text.lstrip().startswith(magic):
+                raise ValueError(f"{name} is {what}")
+        if not (mark := _DATA_MARK.search(self.text)):
+            form = "UTF-8, plain or gzipped, whose lines end in LF or CRLF"
+            found = "has no line \\data\\" if self.text else "is empty"
+            raise ValueError(f"{name} is not an ARPA file in {form}: it {found}")
+        self.at = mark.end()
+        self.number = self.text.count(b"\n", 0, self.at)
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise ValueError(f"{self._name}, line {self.number}: {problem}")
+
+    def refill(self) -> bool:
+        """Read the next block, if this one is used up. Returns whether anything is left."""
+        if self.at == len(self.text):
+            try:
+                self.text = self._file.read(BLOCK_BYTES) + self._file.readline(BLOCK_BYTES)
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                self.refuse(f"the gzip data after this line is damaged or truncated ({error})")
+            self.at = 0
+        return bool(self.text)
+
+    def next_fields(self) -> list[bytes]:
+        """The fields of the next line that has any. There are none at the end of the file."""
+        while self.refill():
+            first = self.at
+            self.at = self.text.find(b"\n", first) + 1 or len(self.text)
+            self.number += 1
+            fields = _FIELD.findall(self.text, first, self.at)
+            if self.at - first >= BLOCK_BYTES:
+                self.refuse(f"a line must have fewer than {BLOCK_BYTES:,} bytes")
+            if fields and not self.text.endswith(b"\n", first, self.at) and fields != [_END_MARK]:
+                self.refuse("the file ends in the middle of this line, so it is truncated")
+            if fields:
+                return fields
+        return []
+
+    def ngram(self, fields: list[bytes], order: int) -> tuple[float, list[bytes], float]:
+        """The log-probability, the words and the back-off in the fields of the last line."""
+        if len(fields) - order not in (1, 2):
+            self.refuse(f"expected a log-probability, {order} word(s) and perhaps a back-off, not {_shown(*fields)}")
+        log10_prob = self._number("log-probability", fields[0])
+        if log10_prob > _ROUNDING:
+            self.refuse(f"a log-probability cannot be positive, but this one is {log10_prob:g}")
+        log10_backoff = self._number("back-off", fields[-1]) if len(fields) == order + 2 else 0.0
+        return min(log10_prob, 0.0), fields[1 : order + 1], log10_backoff
+
+    def _number(self, what: str, field: bytes) -> float:
+        try:
+            number = float(field)
+        except ValueError:
+            number = math.nan
+        if number == -math.inf:
+            return _LOG10_ZERO
+        if not abs(number) <= _LARGEST:
+            self.refuse(f"the {what} must be a finite number, not {_shown(field)}")
+        return number
 
 
 class _Section:
@@ -82,7 +165,7 @@ def _grow(arrays: list[Any], size: int) -> None:
 class _Reader:
     """The compiled kernel parses the plain lines, if it was built. All others, and so all errors, are handled here."""
 
-    def __init__(self, lines: Lines, progress: Progress) -> None:
+    def __init__(self, lines: _Lines, progress: Progress) -> None:
         self._lines, self._progress = lines, progress
         self._fields = lines.next_fields()  # of the last line that was read
         self._done = self._total = 0  # n-grams
@@ -90,7 +173,7 @@ class _Reader:
         self._ids: dict[bytes, int] = {}
         self._vocabulary: Any = None  # `_ids` for the kernel, once it is complete
 
-    def read(self) -> tuple[list[str], list[Table]]:
+    def words_and_tables(self) -> tuple[list[str], list[Table]]:
         counts = self._read_counts()
         self._total = sum(counts)
         first, *others = (_Section(order, count, order < len(counts)) for order, count in enumerate(counts, 1))
@@ -100,7 +183,7 @@ class _Reader:
         for section in others:
             self._read_section(section)
             add_table(tables, *section.release())
-        self._expect(END_MARK)
+        self._expect(_END_MARK)
         if self._lines.next_fields():
             self._lines.refuse("there is more text after \\end\\")
         return self._words, tables
@@ -173,12 +256,12 @@ class _Reader:
         try:
             self._words.append(spellings[0].decode())
         except UnicodeDecodeError:
-            self._lines.refuse(f"the word {shown(word)} is not UTF-8; save the file as that")
+            self._lines.refuse(f"the word {_shown(word)} is not UTF-8; save the file as that")
 
     def _add_ngram(self, section: _Section, log10_prob: float, words: list[bytes], log10_backoff: float) -> None:
         for word in words:
             if word not in self._ids:
-                self._lines.refuse(f"the word {shown(word)} is not among the 1-grams")
+                self._lines.refuse(f"the word {_shown(word)} is not among the 1-grams")
         section.add([self._ids[word] for word in words], log10_prob, log10_backoff)
 
     def _count(self, section: _Section, count: int) -> None:
@@ -188,7 +271,13 @@ class _Reader:
 
     def _expect(self, mark: bytes) -> None:
         if self._fields != [mark]:
-            self._lines.refuse(f"expected {shown(mark)}, {self._found()}")
+            self._lines.refuse(f"expected {_shown(mark)}, {self._found()}")
 
     def _found(self) -> str:
-        return f"not {shown(*self._fields)}" if self._fields else "but the file ends, so it is truncated"
+        return f"not {_shown(*self._fields)}" if self._fields else "but the file ends, so it is truncated"
+
+
+def _shown(*fields: bytes) -> str:
+    """Part of a line, for a message."""
+    text = b" ".join(fields).decode(errors="replace")
+    return f'"{text[:60]}{"..." * (len(text) > 60)}"'

@@ -3,8 +3,8 @@
 from typing import Any
 
 from cuseq._device import Array
-from cuseq._importers.gates import CellKind, right_importer
-from cuseq._importers.imported import Imported, agreed
+from cuseq._importers import Imported
+from cuseq._importers.gates import CellKind, agreed, right_importer
 
 _KERAS = ("keras", "tf_keras")
 _BACKENDS = ("jax", "jaxlib", "tensorflow", "torch")

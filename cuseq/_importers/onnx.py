@@ -8,10 +8,9 @@ import numpy as np
 
 from cuseq._device import Array
 from cuseq._device.optional import require
-from cuseq._importers.gates import CellKind, right_importer
-from cuseq._importers.imported import Imported, agreed
-from cuseq._importers.onnx_graph import STANDARD_DOMAINS, Graph, nodes_inside
-from cuseq._importers.onnx_states import is_zero_or_the_callers
+from cuseq._importers import Imported
+from cuseq._importers.gates import CellKind, agreed, right_importer
+from cuseq._importers.onnx_graph import STANDARD_DOMAINS, Graph, is_zero_or_the_callers, nodes_inside
 
 _INPUTS = ("X", "W", "R", "B", "sequence_lens")
 # The last two affect only the layout of the node's inputs and outputs.

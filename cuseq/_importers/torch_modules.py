@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cuseq._device.optional import require
+from cuseq._importers import Imported
 from cuseq._importers.gates import CellKind
-from cuseq._importers.imported import Imported
-from cuseq._importers.state import (
+from cuseq._importers.state_dicts import (
     PLAIN_WEIGHTS_REMEDY,
+    checked_names,
     is_weight,
     is_weight_source,
-    locate,
     read_state,
     weight_sources_beside,
 )
@@ -35,7 +35,7 @@ def read_torch(kind: CellKind, source: Any, prefix: str) -> Imported:
     modules = {f"{path}.".removeprefix("."): module for path, module in source.named_modules(remove_duplicate=False)}
     # Collect only names for now, because reading a parametrised weight may change the module.
     keys = [path + name for path, module in modules.items() for name in _names(module)]
-    prefix, _ = locate(kind, keys, prefix)
+    prefix, _ = checked_names(kind, keys, prefix)
     if prefix not in modules:
         raise ValueError(f"prefix={prefix!r} is not the name of a module")
     module = _uncompiled(modules[prefix])

@@ -55,7 +55,7 @@ def read_shard(path: str | os.PathLike[str], start: int = 0, stop: int | None = 
     stop = None if stop is None else whole_number("stop", stop, least=start)
     try:
         with h5py.File(path, "r") as file:
-            return _unpadded(_read(file, slice(start, stop)))
+            return _unpadded(_stored_samples(file, slice(start, stop)))
     except _SampleError as error:
         sample, problem = error.args
         raise ValueError(f"{path}: sample {start + sample} {problem}") from None
@@ -66,7 +66,7 @@ def read_shard(path: str | os.PathLike[str], start: int = 0, stop: int | None = 
         raise ValueError(f"{path}: sample {start} and those after it {problem}") from None
 
 
-def _read(file: Any, wanted: slice) -> dict[str, Any]:
+def _stored_samples(file: Any, wanted: slice) -> dict[str, Any]:
     """The wanted samples of each key: an array for the next-sentence labels, and a `Ragged` for the others."""
     keys = [*_ROW_KEYS, "next_sentence_labels"]
     datasets = {key: file[key] for key in (*keys, "input_mask") if isinstance(file.get(key), require("h5py").Dataset)}
@@ -79,10 +79,10 @@ def _read(file: Any, wanted: slice) -> dict[str, Any]:
     for key in keys:
         if (count := len(datasets[key])) < stop:
             raise _SampleError(max(count - start, 0), f"has no {key}, which ends after {count} samples")
-    return {key: _read_key(key, datasets[key], start, stop) for key in keys}
+    return {key: _stored_key(key, datasets[key], start, stop) for key in keys}
 
 
-def _read_key(key: str, dataset: Any, start: int, stop: int) -> Any:
+def _stored_key(key: str, dataset: Any, start: int, stop: int) -> Any:
     variable = require("h5py").check_vlen_dtype(dataset.dtype)
     dtype = np.dtype(variable or dataset.dtype).newbyteorder("=")
     axes = dataset.ndim + (variable is not None)

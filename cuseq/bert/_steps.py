@@ -26,7 +26,7 @@ class _Arrays(NamedTuple):
     num_valid: Array
 
 
-TOKEN_FIELDS = _Arrays._fields[:4]
+_TOKEN_FIELDS = _Arrays._fields[:4]
 
 
 class PaddedBatch(_Arrays):
@@ -80,8 +80,8 @@ class PaddedBatch(_Arrays):
             >>> batch.tokens().tolist(), batch.tokens("masked_lm_labels").tolist()
             ([[101, 103]], [[0, 55]])
         """
-        if field not in TOKEN_FIELDS:
-            raise ValueError(f"field must be one of {', '.join(TOKEN_FIELDS)}, not {field!r}")
+        if field not in _TOKEN_FIELDS:
+            raise ValueError(f"field must be one of {', '.join(_TOKEN_FIELDS)}, not {field!r}")
         padded = getattr(self, field)
         if self._token_counts is None:
             return Ragged.from_padded(padded, mask=self.input_mask)

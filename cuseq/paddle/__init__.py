@@ -5,9 +5,8 @@ fluid, the API of Paddle 1.x. They run on NumPy or CuPy arrays and compute no gr
 """
 
 from cuseq.paddle._crf import ViterbiDecoder, crf_decoding, linear_chain_crf, viterbi_decode
-from cuseq.paddle._gru import dynamic_gru, dynamic_gru_weights, search_grnn
-from cuseq.paddle._lstm import dynamic_lstm
 from cuseq.paddle._parameters import load_parameter
+from cuseq.paddle._rnn import dynamic_gru, dynamic_gru_weights, dynamic_lstm, search_grnn
 from cuseq.paddle._sequence_layout import (
     create_lod_tensor,
     sequence_concat,

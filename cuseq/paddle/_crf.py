@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._api.crf_arguments import ChainCall
-from cuseq._api.forms import ragged_values, read
+from cuseq._api.crf import ChainCall
+from cuseq._api.forms import ragged_values, unwrap
 from cuseq._device import Array
 from cuseq._interop import as_array
 from cuseq._layout.lod import longest_of
 from cuseq._ops import crf
 from cuseq._ragged import Ragged
-from cuseq.paddle._arguments import per_sequence
+from cuseq.paddle._sequence_layout import per_sequence
 
 
 def viterbi_decode(
@@ -47,7 +47,7 @@ def viterbi_decode(
     if include_bos_eos_tag and tags < 2:
         raise ValueError(f"include_bos_eos_tag needs at least 2 tags, but potentials has {tags}")
     start, end = (transitions[-1], transitions[-2]) if include_bos_eos_tag else (None, None)
-    _, form = read("potentials", potentials, lengths, tags)
+    _, form = unwrap("potentials", potentials, lengths, tags)
     call = ChainCall(potentials, transitions, start, end, form.lod)
     with call.device as device:
         scores, paths = call.run(crf.viterbi)

@@ -8,7 +8,7 @@ import numpy as np
 from cuseq._device import Array, device_of
 from cuseq._interop import as_array, as_stored
 from cuseq._interop.foreign import on_host
-from cuseq._layout.integers import Integers, first, offsets_of, ranges, whole_number
+from cuseq._layout.integers import Integers, checked_lengths, first, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import rows, segment
 from cuseq._ragged import Ragged, require_ragged
@@ -16,7 +16,6 @@ from cuseq._ragged.arguments import missing_features
 from cuseq._ragged.broadcasting import on_device_of
 from cuseq._ragged.conversions.padding import fill_in_dtype
 from cuseq._ragged.joining import concatenate
-from cuseq.paddle._arguments import per_sequence, width_of
 
 
 def create_lod_tensor(data: Any, recursive_seq_lens: Sequence[Any]) -> Ragged:
@@ -170,7 +169,7 @@ def sequence_pad(x: Ragged, pad_value: Any, maxlen: Any = None, name: str | None
         ([[1, 2, 3], [4, 0, 0]], [3, 1])
     """
     values = require_ragged("x", x).values
-    width = width_of(maxlen)
+    width = _width_of(maxlen)
     fill = as_array("pad_value", pad_value)
     with device_of(values) as device:
         lengths = device.upload(x.lengths.copy())
@@ -216,7 +215,7 @@ def sequence_mask(x: Any, maxlen: Any = None, dtype: Any = "int64", name: str | 
         [[1, 1, 1, 0], [1, 0, 0, 0]]
     """
     lengths = as_array("x", x)
-    width = width_of(maxlen)
+    width = _width_of(maxlen)
     if lengths.dtype.kind not in "iu" and lengths.size:
         raise TypeError(f"x must hold integers, not {lengths.dtype}")
     if width is None:
@@ -263,3 +262,23 @@ def _repeated(array: Array, counts: LoD) -> Array:
 
 def _with_lengths(x: Ragged, values: Array, lengths: Integers) -> Ragged:
     return Ragged(values, LoD(*x.lod.levels[:-1], offsets_of(lengths)))
+
+
+def per_sequence(name: str, value: Any, count: int | None = None) -> Integers:
+    """A length or position for each sequence, on the host, from an array of shape (sequences, 1) or (sequences,)."""
+    array = on_host(name, value)
+    numbers = checked_lengths(name, array[:, 0] if array.shape[1:] == (1,) else array)
+    if count not in (None, len(numbers)):
+        raise ValueError(f"{name} has {len(numbers)} entries, but input has {count} sequences")
+    return numbers
+
+
+def _width_of(maxlen: Any) -> int | None:
+    """The padded width that `maxlen` asks for. None means the longest length, which Paddle also writes as -1."""
+    if maxlen is None:
+        return None
+    array = on_host("maxlen", maxlen)
+    if array.size != 1:
+        raise ValueError(f"maxlen must be one integer, but has shape {array.shape}")
+    width = whole_number("maxlen", array.item(), least=-1)
+    return None if width == -1 else width

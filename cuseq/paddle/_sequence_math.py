@@ -1,7 +1,9 @@
 """The `sequence_*` layers that compute on rows: pooling, softmax, windows and scatter-add."""
 
+import functools
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -18,12 +20,29 @@ from cuseq._ragged import Ragged, require_ragged
 from cuseq._ragged.arguments import missing_features
 from cuseq._ragged.axes import one_level_less
 from cuseq._ragged.time_arithmetic import call_on_times
-from cuseq.paddle._arguments import third_may_be_is_test
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
 
 
-@third_may_be_is_test
+def _third_may_be_is_test(pool: Function) -> Function:
+    """Drop a third positional argument that is a bool, since fluid has `is_test` there, before `pad_value`.
+
+    If the input holds booleans, that argument is kept as the `pad_value`.
+    """
+
+    @functools.wraps(pool)
+    def call(*arguments: Any, **options: Any) -> Any:
+        third_is_bool = len(arguments) > 2 and isinstance(arguments[2], bool | np.bool_)
+        if third_is_bool and getattr(arguments[0], "dtype", None) != np.dtype(bool):
+            arguments = arguments[:2] + arguments[3:]
+        return pool(*arguments, **options)
+
+    return cast(Function, call)
+
+
+@_third_may_be_is_test
 def sequence_pool(input: Ragged, pool_type: str, pad_value: float = 0.0, *, is_test: bool = False) -> Any:
     """Reduce each sequence to one row, keeping the dtype of the input.
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cuseq
-from cuseq._decoding import arpa, arpa_lines
+from cuseq._decoding import arpa
 from tests.conftest import cpu_kernels
 from tests.decoding import oracle
 from tests.decoding.oracle import TINY, TINY_SCORES, load
@@ -56,7 +56,7 @@ def test_a_file_gives_the_same_model_however_it_was_saved(host, tmp_path, name):
 
 def test_lines_may_straddle_blocks(host, tmp_path, monkeypatch):
     for size in range(28, 60):
-        monkeypatch.setattr(arpa_lines, "BLOCK_BYTES", size)
+        monkeypatch.setattr(arpa, "BLOCK_BYTES", size)
         assert_allclose(log10_scores(load(tmp_path, SAVED["CRLF"]), TINY_SCORES), list(TINY_SCORES.values()))
         with pytest.raises(ValueError, match="line 22: "):
             load(tmp_path, TINY.replace("-0.03125", "x"))

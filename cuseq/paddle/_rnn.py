@@ -1,4 +1,4 @@
-"""Paddle's two GRUs, in its gate orders and weight layouts."""
+"""Paddle's two GRUs and its LSTM, in its gate orders and weight layouts."""
 
 from typing import Any
 
@@ -8,11 +8,10 @@ from cuseq._api.forms import ragged_values
 from cuseq._api.rnn_arguments import Checker, check_row_count, gru_cell
 from cuseq._api.rows import to_time_major
 from cuseq._device import Array, Device
-from cuseq._importers.gates import GRU_KIND
+from cuseq._importers.gates import GRU_KIND, LSTM_KIND, CellKind
 from cuseq._interop import as_array
 from cuseq._ops import rnn
 from cuseq._ragged import Ragged
-from cuseq.paddle._fluid_rnn import initial_state, projected_rows, recurrent_weight
 
 
 def search_grnn(x: Ragged, wi: Array, wh: Array, *, return_layout: bool = False) -> Any:
@@ -50,7 +49,7 @@ def search_grnn(x: Ragged, wi: Array, wh: Array, *, return_layout: bool = False)
     with check.device as device:
         w_ih, w_hh = (device.xp.concatenate([w[gate] for gate in GRU_KIND.positions("search_grnn")]) for w in (wi, wh))
         layer = rnn.Layer(rnn.GruCell(), [rnn.Weights(w_ih, w_hh, None, None)])
-        states = _states(device, x, values, layer, None)
+        states = _gru_states(device, x, values, layer, None)
         if not return_layout:
             return states
         return states, device.upload(x.lod.plan().order.astype(np.int32)), to_time_major(x.with_values(values))
@@ -96,14 +95,14 @@ def dynamic_gru(
     if gate_activation != "sigmoid":
         raise ValueError(f'gate_activation must be "sigmoid", not {gate_activation!r}')
     cell = gru_cell(False, candidate_activation, "candidate_activation")
-    weight, check = recurrent_weight(GRU_KIND, weight)
-    values = projected_rows(GRU_KIND, check, input)
+    weight, check = _checked_weight(GRU_KIND, weight)
+    values = _projected_rows(GRU_KIND, check, input)
     bias = check.array("bias", bias, (1, 3 * check.hidden))
-    h_0 = initial_state(check, "h_0", h_0, len(input.lengths))
+    h_0 = _initial_state(check, "h_0", h_0, len(input.lengths))
     with check.device as device:
-        w_hh, b_hh = _recurrent(device, weight, bias, origin_mode)
+        w_hh, b_hh = _gru_recurrent_weights(device, weight, bias, origin_mode)
         layer = rnn.Layer(cell, [rnn.Weights(None, w_hh, None, b_hh)], bool(is_reverse))
-        return _states(device, input, _our_gates(device, values, origin_mode), layer, h_0)
+        return _gru_states(device, input, _gru_gates(device, values, origin_mode), layer, h_0)
 
 
 def dynamic_gru_weights(
@@ -132,33 +131,114 @@ def dynamic_gru_weights(
         >>> np.allclose(states.values, cuseq.paddle.dynamic_gru(x @ fc_weight, weight).values)
         True
     """
-    weight, check = recurrent_weight(GRU_KIND, weight)
+    weight, check = _checked_weight(GRU_KIND, weight)
     width = 3 * check.hidden
     fc_weight = check.array("fc_weight", as_array("fc_weight", fc_weight), ("I", width))
     fc_bias, bias = check.array("fc_bias", fc_bias, (width,)), check.array("bias", bias, (1, width))
     with check.device as device:
-        w_hh, b_hh = _recurrent(device, weight, bias, origin_mode)
-        b_ih = None if fc_bias is None else _our_gates(device, fc_bias, origin_mode)
-        return _our_gates(device, fc_weight, origin_mode).T, w_hh, b_ih, b_hh
+        w_hh, b_hh = _gru_recurrent_weights(device, weight, bias, origin_mode)
+        b_ih = None if fc_bias is None else _gru_gates(device, fc_bias, origin_mode)
+        return _gru_gates(device, fc_weight, origin_mode).T, w_hh, b_ih, b_hh
 
 
-def _states(device: Device, like: Ragged, values: Array, layer: rnn.Layer, h0: Array) -> Ragged:
+def dynamic_lstm(
+    input: Ragged,
+    weight: Array,
+    bias: Array = None,
+    *,
+    h_0: Array = None,
+    c_0: Array = None,
+    use_peepholes: bool = True,
+    is_reverse: bool = False,
+) -> tuple[Ragged, Ragged]:
+    """Run an LSTM over input that is already projected, as fluid's `dynamic_lstm` does.
+
+    The activations are fluid's defaults, sigmoid and tanh. Each call copies `input` to reorder its gates.
+
+    Args:
+        input: A `Ragged` with values of shape (rows, 4H), where H is the number of hidden units. The gates are in the
+            order g (candidate), i (input), f (forget), o (output).
+        weight: The recurrent weights, of shape (H, 4H).
+        bias: With `use_peepholes`, an array of shape (1, 7H): the biases of the four gates, then the peephole weights
+            of i, f and o. Otherwise only the biases, of shape (1, 4H). The default is zero.
+        h_0: The initial hidden states, of shape (sequences, H). The default is zero.
+        c_0: The initial cell states, of shape (sequences, H). The default is zero.
+        use_peepholes: Whether the gates also depend on the cell state.
+        is_reverse: Whether to run each sequence from its last row to its first.
+
+    Returns:
+        The hidden state and the cell state at every row, as two `Ragged`s with values of shape (rows, H).
+
+    Examples:
+        >>> projected = cuseq.Ragged.from_lengths(np.ones((5, 4 * 8)), [2, 3])
+        >>> hidden, cell = cuseq.paddle.dynamic_lstm(projected, np.zeros((8, 4 * 8)), np.zeros((1, 7 * 8)))
+        >>> hidden.values.shape, cell.values.shape
+        ((5, 8), (5, 8))
+    """
+    weight, check = _checked_weight(LSTM_KIND, weight)
+    values = _projected_rows(LSTM_KIND, check, input)
+    count = len(input.lengths)
+    bias_shape = 1, (7 if use_peepholes else 4) * check.hidden
+    bias = check.array(f"bias, with use_peepholes={bool(use_peepholes)},", bias, bias_shape)
+    initial = _initial_state(check, "h_0", h_0, count), _initial_state(check, "c_0", c_0, count)
+    with check.device as device:
+        weights = _lstm_weights(device, weight, bias)
+        layer = rnn.Layer(rnn.LstmCell(weights.peepholes is not None), [weights], bool(is_reverse))
+        hidden, cell = rnn.states_and_memories(device, _lstm_gates(device, values), input.lod, layer, initial)
+        return input.with_values(hidden), input.with_values(cell)
+
+
+def _gru_states(device: Device, like: Ragged, values: Array, layer: rnn.Layer, h0: Array) -> Ragged:
     (states, _), _ = rnn.forward.run(device, values, like.lod, layer, (h0, None), False)
     return like.with_values(states)
 
 
-def _recurrent(device: Device, weight: Array, bias: Array, origin_mode: bool) -> tuple[Array, Array]:
+def _gru_recurrent_weights(device: Device, weight: Array, bias: Array, origin_mode: bool) -> tuple[Array, Array]:
     hidden = len(weight)
     thirds = weight.reshape(3, hidden, hidden)
     columns = device.xp.concatenate([thirds[:2].reshape(hidden, 2 * hidden), thirds[2]], axis=1)
-    b_hh = None if bias is None else _our_gates(device, bias[0], origin_mode)
-    return _our_gates(device, columns, origin_mode).T, b_hh
+    b_hh = None if bias is None else _gru_gates(device, bias[0], origin_mode)
+    return _gru_gates(device, columns, origin_mode).T, b_hh
 
 
-def _our_gates(device: Device, array: Array, origin_mode: bool) -> Array:
+def _gru_gates(device: Device, array: Array, origin_mode: bool) -> Array:
     """Reorder the last axis from z r n to r z n.
 
     In cuseq, z always multiplies the old state. Without `origin_mode`, negating its input turns σ into 1 - σ.
     """
     r, z, n = GRU_KIND.gate_columns("fluid", array)
     return device.xp.concatenate([r, z if origin_mode else -z, n], axis=-1)
+
+
+def _lstm_weights(device: Device, weight: Array, bias: Array) -> rnn.Weights:
+    w_hh = _lstm_gates(device, weight).T
+    if bias is None:
+        return rnn.Weights(None, w_hh, None, None)
+    of_gates, of_peepholes = bias[0, : len(w_hh)], bias[0, len(w_hh) :]
+    peepholes = device.xp.stack(LSTM_KIND.peephole_rows("fluid", of_peepholes)) if of_peepholes.size else None
+    return rnn.Weights(None, w_hh, None, _lstm_gates(device, of_gates), peepholes)
+
+
+def _lstm_gates(device: Device, array: Array) -> Array:
+    return device.xp.concatenate(LSTM_KIND.gate_columns("fluid", array), axis=-1)
+
+
+def _checked_weight(kind: CellKind, weight: Any) -> tuple[Array, Checker]:
+    """The weight as an array, and a checker that compares the other arguments with its dtype and device."""
+    weight = as_array("weight", weight)
+    gates = len(kind.gates)
+    if weight.ndim != 2 or not weight.size or weight.shape[1] != gates * len(weight):
+        raise ValueError(f"weight must have shape (H, {gates}H), not {weight.shape}")
+    return weight, Checker("weight", weight, len(weight))
+
+
+def _projected_rows(kind: CellKind, check: Checker, input: Any) -> Array:
+    width = len(kind.gates) * check.hidden
+    values = ragged_values("input", input, width)
+    check_row_count("input", len(values))
+    return check.array("input", values, (len(values), width))
+
+
+def _initial_state(check: Checker, name: str, given: Any, sequences: int) -> Array:
+    """None, or the state with an axis for the one direction."""
+    return None if given is None else check.array(name, given, (sequences, check.hidden))[None]
