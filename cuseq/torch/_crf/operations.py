@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuseq._api.crf_arguments import ChainCall
+from cuseq._api.crf import ChainCall
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import crf as ops

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cuseq._api.ctc_arguments import checked_targets
+from cuseq._api.ctc import checked_targets
 from cuseq._layout.integers import Integers, checked_lengths, first
 from cuseq._layout.lod import LoD, check_rows
 from cuseq._ops.ctc import Targets

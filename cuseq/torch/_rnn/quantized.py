@@ -6,8 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.autograd.graph import increment_version
 
-from cuseq._api.rnn_arguments import check_row_count
-from cuseq._api.rnn_stack_arguments import checked_stack
+from cuseq._api.rnn_arguments import check_row_count, checked_stack
 from cuseq._device import CPU
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD
