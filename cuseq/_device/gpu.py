@@ -1,5 +1,6 @@
 """One GPU, through which the operations use CuPy."""
 
+import collections
 import functools
 import os
 import threading
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from fastrlock.rlock import FastRLock
 
-from cuseq._device import pinned
 from cuseq._device.blas import Blas
 from cuseq._device.cpu import Array
 from cuseq._device.kernels import WIDEST_LOAD_BYTES, Kernel
@@ -24,6 +24,10 @@ _INTEGERS = int | np.integer | np.bool_
 _PER_THREAD_STREAM = 2  # cudaStreamPerThread: one handle that means a different stream in each thread
 
 _Tables = dict[Hashable, Array]
+
+# (event, staging array) of each upload in flight: `ndarray.set` does not keep its source alive.
+_in_flight: collections.deque[tuple[Any, Array]] = collections.deque()
+_in_flight_lock = threading.Lock()
 
 
 class Layout(Protocol):
@@ -102,7 +106,7 @@ class Gpu:
         # Not `cupy.asarray`: it reads a pinned source only when the stream gets there, after the call has returned.
         copy = self.empty(array.shape, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
         if array.size:
-            pinned.upload(array, copy, self._current_stream())
+            queue_upload(array, copy, self._current_stream())
         return copy
 
     def download(self, array: Array) -> Array:
@@ -239,6 +243,32 @@ class Gpu:
         if isinstance(argument, float | np.floating):
             return float(argument)
         raise TypeError(f"a kernel cannot take a {type(argument).__name__}")
+
+
+def empty_pinned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """A NumPy array in pinned memory, which a GPU can use while the host carries on, unless that has run out."""
+    import cupyx
+
+    try:
+        return cupyx.empty_pinned(shape, dtype)
+    except RuntimeError as error:
+        if "cudaErrorMemoryAllocation" not in str(error):
+            raise
+        return np.empty(shape, dtype)  # slower, but still correct
+
+
+def queue_upload(array: Array, out: Array, stream: Any) -> None:
+    """Queue a copy of a host array into the contiguous `out`, on `stream`.
+
+    The array is staged in pinned memory first, so the caller may change it at once.
+    """
+    with _in_flight_lock:
+        while _in_flight and _in_flight[0][0].done:
+            _in_flight.popleft()
+    staging = empty_pinned(array.shape, out.dtype)
+    staging[...] = array
+    out.set(staging, stream)
+    _in_flight.append((stream.record(), staging))
 
 
 def _why_unsupported(architecture: int, nvrtc: Any) -> str | None:

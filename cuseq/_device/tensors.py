@@ -1,10 +1,12 @@
 """PyTorch's tensors as NumPy or CuPy arrays, and back, without copying."""
 
+import collections
 import contextlib
 import functools
 import os
 import threading
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,6 @@ import numpy as np
 from cuseq._device import threads
 from cuseq._device.cpu import CPU, Array
 from cuseq._device.driver import working_cupy
-from cuseq._device.lending import lend
 from cuseq._device.optional import require
 
 
@@ -24,6 +25,8 @@ class _Sharing(threading.local):
 
 _sharing = _Sharing()
 _LEGACY_STREAM = types.SimpleNamespace(__cuda_stream__=lambda: (0, 1))
+# Loans of memory that have ended: (device, the lender's stream, the borrower's, the memory).
+_returned: collections.deque[tuple[Any, ...]] = collections.deque()
 
 
 def from_tensor(tensor: Any) -> Array:
@@ -45,7 +48,7 @@ def from_tensor(tensor: Any) -> Array:
         return _cupy().from_dlpack(torch.to_dlpack(tensor))
     tensor = tensor.detach()  # the array may live long: it must hold the memory, and not the graph
     array = _cupy().from_dlpack(torch.to_dlpack(tensor))
-    lend(array, tensor, *_streams(array.device.id))
+    _lend(array, tensor, *_streams(array.device.id))
     return array
 
 
@@ -57,7 +60,7 @@ def _from_cpu_tensor(torch: Any, tensor: Any) -> Array:
 
 def from_bfloat16_tensor(tensor: Any) -> Array:
     """`tensor.numpy(force=True)` for bfloat16, which PyTorch cannot convert itself."""
-    words = tensor.detach().resolve_neg().view(require("torch").int16)
+    words = tensor.detach().resolve_neg().view(_torch().int16)
     return words.numpy(force=True).view(require("ml_dtypes").bfloat16)
 
 
@@ -78,7 +81,7 @@ def to_tensor(array: Array) -> Any:
         array = array.copy() if backwards else array
         lent = array.view()
         torch_stream, cupy_stream = _streams(device.id)
-        lend(lent, array, cupy_stream, torch_stream)
+        _lend(lent, array, cupy_stream, torch_stream)
         return torch.from_dlpack(lent.__dlpack__(stream=-1))
 
 
@@ -136,6 +139,35 @@ class _OnTorchStream:
             self._cupy_stream.use()
         self._in_memory.__exit__(None, None, None)
         self._on_device.__exit__(None, None, None)
+
+
+def _lend(view: Array, memory: Any, lender: Any, borrower: Any) -> None:
+    """Order the borrower's stream after the lender's now, and the other way round once `view` is gone.
+
+    Each library's pool would otherwise reuse `memory` on its own stream while the other still reads it. Torch's
+    `record_stream` does this in one direction only, and fails if the stream is destroyed before the tensor.
+    """
+    if lender is not borrower:
+        with view.device:
+            borrower.wait_event(lender.record())
+        weakref.finalize(view, _hand_back, view.device, lender, borrower, memory).atexit = False
+
+
+def _hand_back(*loan: Any) -> None:
+    """End a loan. Waiting on an event would break a graph capture, so during one it is put off until another ends."""
+    _returned.append(loan)
+    with contextlib.suppress(IndexError):  # another thread has taken the last
+        for _ in range(len(_returned)):
+            device, lender, borrower, _ = loan = _returned.popleft()
+            with device:
+                if _is_capturing(lender) or _is_capturing(borrower):
+                    _returned.append(loan)
+                else:
+                    lender.wait_event(borrower.record())
+
+
+def _is_capturing(stream: Any) -> bool:
+    return stream.ptr > 1 and stream.is_capturing()
 
 
 def _streams(index: int) -> tuple[Any, Any]:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._device import pinned
 from cuseq._device.cpu import Array, Cpu
 from cuseq._device.find import Device, device_of
-from cuseq._device.gpu import Gpu
+from cuseq._device.gpu import Gpu, empty_pinned, queue_upload
 
 # An upload goes in pieces, so that one crosses the bus while the next is being staged.
 _PIECE_BYTES = 32 << 20
@@ -56,12 +55,12 @@ def _upload(gpu: Gpu, array: Array, stream: Any, out: Array) -> None:
     with _on_stream(gpu, stream) as copying:
         for start in range(0, len(source), step):
             piece = slice(start, start + step)
-            pinned.upload(source[piece], target[piece], copying)
+            queue_upload(source[piece], target[piece], copying)
 
 
 def _download(gpu: Gpu, array: Array, stream: Any, out: Array) -> Array:
     if out is None:
-        out = (pinned.empty if 0 < array.nbytes <= _MOST_PINNED_BYTES else np.empty)(array.shape, array.dtype)
+        out = (empty_pinned if 0 < array.nbytes <= _MOST_PINNED_BYTES else np.empty)(array.shape, array.dtype)
     with gpu:
         gpu.refuse_capture()
         array = gpu.contiguous(array)

@@ -18,7 +18,7 @@ _CLASSES_PER_OCTAVE = 64
 _CLOSE_ENOUGH = 200
 
 
-# Samplers pickled by version 0.1 name this class and its attributes, so those names stay.
+# The pickle of a subclass of the sampler, or of any sampler of 0.1, names this module, this class and its attributes.
 class Schedule:
     """The batches of all ranks. A batch is empty only if there are too few samples to fill them all."""
 
