@@ -3,6 +3,7 @@
 The compiler is the machine's GCC or Clang, or else Zig's Clang from PyPI. If it fails, cuseq installs without kernels.
 """
 
+import functools
 import os
 import platform
 import shlex
@@ -75,6 +76,7 @@ def processor() -> str:
     return platform.machine() if sys.platform == "darwin" else sysconfig.get_platform().rpartition("-")[2]
 
 
+@functools.cache
 def installed_compiler() -> list[str] | None:
     """A GCC or Clang of this machine that works. The mere name is not enough: on a Mac it may be a stub."""
     if sys.platform == "win32":

@@ -53,7 +53,7 @@ def test_the_committed_tree_builds_without_a_warning_and_runs(tmp_path):
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     run(sys.executable, "-m", "venv", tmp_path / "env", cwd=tmp_path)
     run(python, "-m", "pip", "install", "--quiet", f"cuseq[demo,nvrtc] @ {wheel.as_uri()}", cwd=tmp_path)
-    for build in setup.BUILDS:
+    for build in setup.builds_for(sys.platform, setup.processor()):
         assert any((tmp_path / "env").rglob(f"cuseq/_device/_{build}.*.so")), build
     assert "kernels: rnn_cpu, viterbi_cpu (compiled for " in demo_summary(python, tmp_path)
     assert "passed, 0 failed" in run(python, "-m", "cuseq.selftest", cwd=tmp_path).stdout

@@ -8,6 +8,13 @@ import setup
 from wheels.targets import PLATFORMS, targets_of
 
 
+@pytest.fixture(autouse=True)
+def no_compiler_found_yet():
+    setup.installed_compiler.cache_clear()
+    yield
+    setup.installed_compiler.cache_clear()
+
+
 @pytest.fixture
 def machine(monkeypatch):
     """Makes setup.py see another machine, which has these compilers."""
