@@ -1,4 +1,6 @@
-"""The groups of dtypes that the layers accept, and the dtype in which they accumulate."""
+"""The dtypes that the layers accept, the dtype in which they accumulate, and autocast."""
+
+import contextlib
 
 import torch
 from torch import Tensor
@@ -14,3 +16,16 @@ def holds_integers(tensor: Tensor) -> bool:
 def accumulator(tensor: Tensor) -> torch.dtype:
     """The dtype in which its values are summed: float32 at least."""
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def widened(values: Tensor) -> Tensor:
+    """Half precision is summed in float32."""
+    return values.float() if values.dtype in HALVES else values
+
+
+def is_autocast(tensor: Tensor) -> bool:
+    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
+
+
+def without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[object]:
+    return torch.autocast(tensor.device.type, enabled=False) if is_autocast(tensor) else contextlib.nullcontext()

@@ -1,20 +1,25 @@
-"""When a call must fall back from our kernels to PyTorch's own operations."""
+"""When a call must fall back from our kernels to PyTorch's own operations, and how a backward pass does."""
 
 import functools
+import itertools
 import logging
 import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from cuseq._device import Gpu, device_named
+from cuseq._device import device_named
+from cuseq.torch._dtypes import without_autocast
 from cuseq.torch._internals import is_batched_gradient, is_exporting, is_in_dual_level, is_in_func_transform
 from cuseq.torch._tracing import is_captured, is_tracing
 
 EXPORTING = "an exported program must run without cuseq"
 TRANSFORMING = "a torch.func transform is active"
-_OLDEST_ARCHITECTURE = 75
+_FORWARD_MODE = "the kernels have no forward-mode derivatives"
+_BATCHED = "the gradients are batched"
 _logger = logging.getLogger("cuseq")
 
 
@@ -27,7 +32,7 @@ def fallback_reason(*tensors: Tensor | None) -> str | None:
     if is_in_func_transform():
         return TRANSFORMING
     if is_in_dual_level() and any(map(_has_tangent, tensors)):
-        return "the kernels have no forward-mode derivatives"
+        return _FORWARD_MODE
     first = tensors[0] if tensors else None
     return None if first is None else device_fallback_reason(first)
 
@@ -47,7 +52,7 @@ def device_fallback_reason(tensor: Tensor) -> str | None:
 def falls_back(operation: str, first: Tensor, *others: Tensor | None) -> bool:
     """Whether to fall back, which is logged. Backward passes call these operations too, perhaps with batched input."""
     is_batched = not torch.compiler.is_dynamo_compiling() and is_batched_gradient(first)
-    reason = "the gradients are batched" if is_batched else fallback_reason(first, *others)
+    reason = _BATCHED if is_batched else fallback_reason(first, *others)
     if reason:
         log_fallback(operation, reason, first)
     return bool(reason)
@@ -60,12 +65,37 @@ def backward_fallback_reason(*gradients: Tensor | None) -> str | None:
     if is_in_func_transform():
         return TRANSFORMING
     if is_in_dual_level() and any(map(_has_tangent, gradients)):
-        return "the kernels have no forward-mode derivatives"
+        return _FORWARD_MODE
     if not torch.compiler.is_dynamo_compiling():
         for gradient in gradients:
             if gradient is not None and is_batched_gradient(gradient):
-                return "the gradients are batched"
+                return _BATCHED
     return None
+
+
+def fallback_gradients(
+    function: Callable[..., Sequence[Tensor]],
+    inputs: Sequence[Any],
+    are_needed: Sequence[bool],
+    d_outputs: Sequence[Tensor | None],
+) -> tuple[Tensor | None, ...]:
+    """Run the forward pass again as `function`, and differentiate that. An input that needs no gradient gets None.
+
+    Entries of `d_outputs` beyond the function's results are ignored.
+    """
+    builds_graph = torch.is_grad_enabled()
+    # The inputs have the dtypes of the forward pass, whatever autocast says now.
+    with torch.enable_grad(), without_autocast(inputs[0]):
+        # A view of its own keeps each gradient apart, where inputs are tied or made from one another.
+        aliases = [given.view_as(given) if isinstance(given, Tensor) else given for given in inputs]
+        pairs = zip(function(*aliases), d_outputs, strict=False)
+        used = [(output, gradient) for output, gradient in pairs if gradient is not None and output.requires_grad]
+        if not used:
+            return (None,) * len(inputs)
+        outputs, upstream = zip(*used, strict=True)
+        needed = list(itertools.compress(aliases, are_needed))
+        found = iter(torch.autograd.grad(outputs, needed, upstream, create_graph=builds_graph, allow_unused=True))
+    return tuple(next(found) if is_needed else None for is_needed in are_needed)
 
 
 def is_transforming() -> bool:
@@ -107,6 +137,4 @@ def _lack_of_support(index: int) -> str | None:
 def _check_support(index: int) -> None:
     if torch.version.hip:
         raise RuntimeError("has no kernels for ROCm")
-    gpu = device_named(f"cuda:{index}")
-    if isinstance(gpu, Gpu) and gpu.limits.architecture < _OLDEST_ARCHITECTURE:
-        raise RuntimeError(f"needs sm_{_OLDEST_ARCHITECTURE} or later, but {gpu.name} is sm_{gpu.limits.architecture}")
+    device_named(f"cuda:{index}")  # which refuses a GPU that is too old

@@ -1,8 +1,7 @@
 """The forms in which PyTorch holds sequences, to and from flat rows.
 
 Each has `offsets`, on the CPU; `flatten`, for a tensor in that form; and `wrap`, its inverse. All are differentiable.
-`_ragged/conversions/torch_layouts.py` reads two of these layouts too, but with NumPy or CuPy and our kernels, which
-neither autograd nor Dynamo can trace.
+`Ragged` converts two of these layouts too, but with NumPy or CuPy, which neither autograd nor Dynamo can trace.
 """
 
 from typing import Any
@@ -44,31 +43,25 @@ class Flat:
 class Padded:
     """(steps, sequences, ...), or the other way round, with every row in use."""
 
-    def __init__(self, grid: tuple[int, int], batch_first: bool) -> None:
-        """`grid` is (sequences, steps)."""
-        self.grid = grid
-        sequences, steps = grid
-        self.shape = grid if batch_first else (steps, sequences)
-        # Each of PyTorch's operations takes about as long as a small layer's step, so one frame gets few of them.
-        self.is_flat = batch_first or steps <= 1 or sequences <= 1
+    def __init__(self, like: Tensor, batch_first: bool) -> None:
+        outer, inner, *_ = like.shape
+        self._shape = outer, inner
+        self._grid = sequences, steps = (outer, inner) if batch_first else (inner, outer)
+        # Each of PyTorch's operations takes about as long as a small batch's kernels, so a call gets few of them.
+        self._is_in_order = batch_first or steps <= 1 or sequences <= 1
         if torch.compiler.is_compiling() or type(steps) is not int or not steps:
             self.offsets = torch.arange(sequences + 1, device="cpu") * steps
         else:
             self.offsets = torch.arange(0, (sequences + 1) * steps, steps, device="cpu")
 
-    @classmethod
-    def of(cls, like: Tensor, batch_first: bool) -> "Padded":
-        outer, inner, *_ = like.shape
-        return cls((outer, inner) if batch_first else (inner, outer), batch_first)
-
     def flatten(self, padded: Tensor) -> Tensor:
-        return (padded if self.is_flat else padded.transpose(0, 1)).flatten(0, 1)
+        return (padded if self._is_in_order else padded.transpose(0, 1)).flatten(0, 1)
 
     def wrap(self, rows: Tensor) -> Tensor:
-        """A view if `is_flat`, and a copy if not."""
-        if self.is_flat:
-            return rows.view(*self.shape, *rows.shape[1:])
-        return rows.view(*self.grid, *rows.shape[1:]).transpose(0, 1).contiguous()
+        """A view if the rows are in order already, and a copy if not."""
+        if self._is_in_order:
+            return rows.view(*self._shape, *rows.shape[1:])
+        return rows.view(*self._grid, *rows.shape[1:]).transpose(0, 1).contiguous()
 
 
 class Masked:
@@ -172,6 +165,11 @@ def unpack(batch_sizes: Tensor, count: int, rows: int, device: torch.device) -> 
 
 def cumulative_offsets(lengths: Tensor) -> Tensor:
     return torch.constant_pad_nd(lengths.cumsum(0), (1, 0))
+
+
+def column(numbers: Tensor, like: Tensor) -> Tensor:
+    """One number a row, shaped to broadcast over the features of `like`."""
+    return numbers[(slice(None), *(None,) * (like.dim() - 1))]
 
 
 def last_size(numbers: Tensor) -> int:

@@ -45,7 +45,7 @@ is_dynamo_waiting = _found("torch._C._dynamo.eval_frame:get_eval_frame_callback"
 _HAS_DUAL_LEVEL = _found("torch.autograd.forward_ad:_current_level") is not None
 _HAS_RNN_SWITCH = _found("torch._dynamo.config:allow_rnn") is not None
 # Earlier releases of Dynamo may take `torch.compiler.is_exporting()` for true in `torch.compile` too.
-_NEEDS_EXPORT_FLAG = torch.__version__ < "2.13"
+_READS_EXPORT_FLAG = torch.__version__ < "2.13" and hasattr(torch.compiler, "_is_exporting_flag")
 
 
 def is_in_dual_level() -> bool:
@@ -53,7 +53,7 @@ def is_in_dual_level() -> bool:
 
 
 def is_exporting() -> bool:
-    return torch.compiler._is_exporting_flag if _NEEDS_EXPORT_FLAG else torch.compiler.is_exporting()
+    return torch.compiler._is_exporting_flag if _READS_EXPORT_FLAG else torch.compiler.is_exporting()
 
 
 def dynamo_takes_rnns() -> bool:
@@ -113,8 +113,6 @@ _function_base = _found("torch._C:_FunctionBase")
 # Whether the backward pass that is running was given `retain_graph=True`.
 is_graph_retained = _found("torch._C._autograd:_get_current_graph_task_keep_graph", _perhaps)
 _HAS_FLAT_WEIGHTS = _found("torch.nn:RNNBase._update_flat_weights") is not None
-
-
 # How many times a tensor was changed in place, or None if that cannot be known.
 version_of = getattr(_found("torch:Tensor._version"), "__get__", _nothing)
 

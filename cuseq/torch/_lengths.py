@@ -6,18 +6,17 @@ import torch
 from torch import Tensor
 
 from cuseq._layout.lod import LoD, check_rows, lod_of_lengths
-from cuseq.torch._assertions import assert_once_exported
 from cuseq.torch._dtypes import holds_integers
 from cuseq.torch._fallback import fallback_reason
 from cuseq.torch._forms import Flat, Jagged, check_tensor, cumulative_offsets
 from cuseq.torch._internals import outside_func_transforms, untraced_shape, unwrapped
 from cuseq.torch._operations import offsets_tensor, operation
-from cuseq.torch._tracing import is_readable
+from cuseq.torch._tracing import assert_once_exported, is_readable
 
 Form = Flat | Jagged
 
 
-def read(name: str, given: Tensor, lengths: Any) -> tuple[Tensor, Form]:
+def rows_and_form(name: str, given: Tensor, lengths: Any) -> tuple[Tensor, Form]:
     """The flat rows of `given`, and its form. Lengths or jagged offsets on a GPU cost one synchronisation.
 
     An operation checks the rows against the offsets, with `lod_of`. If the call will fall back, that is checked here,

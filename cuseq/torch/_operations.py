@@ -15,7 +15,7 @@ from cuseq._layout.lod import LoD, check_rows
 from cuseq.torch._internals import bare_apply, is_in_dual_level
 from cuseq.torch._tracing import is_watched
 
-_PLAIN = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, str, torch.device})
+_DIRECT_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, str, torch.device})
 _FEW_OFFSETS = 33  # up to this many, a `LoD` is cached by their values
 # Later layers and the backward pass find the plan and the uploads of the first call here.
 _lods: Any = WeakTensorKeyDictionary()
@@ -26,7 +26,8 @@ def operation(
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """A decorator that registers a function in `torch.ops.cuseq`, with its fake kernel and any autograd formula.
 
-    The dispatcher costs as much as a small batch's kernels, so plain eager calls bypass it.
+    The dispatcher costs as much as a small batch's kernels, so a *direct* call goes round it: one on ordinary tensors
+    that nothing watches.
     """
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,7 +41,7 @@ def operation(
             differentiable = _autograd_function(function, save, gradients)
 
         def call(*arguments: Any) -> Any:
-            if is_watched() or arguments[0].is_meta or not _PLAIN.issuperset(map(type, arguments)):
+            if is_watched() or arguments[0].is_meta or not _DIRECT_TYPES.issuperset(map(type, arguments)):
                 return registered(*arguments)
             # Forward-mode derivatives ignore `no_grad`, and must be refused rather than dropped.
             if not torch.is_grad_enabled() and not is_in_dual_level():

@@ -153,7 +153,7 @@ def test_narrow_emissions_give_float32(dtype):
 
 @each_layout
 @pytest.mark.parametrize("intruder", [0.0, -1e30, -torch.inf, torch.nan])
-def test_plain_marginals_equal_the_kernels(batch_first, intruder):
+def test_the_fallbacks_marginals_equal_the_kernels(batch_first, intruder):
     crf, emissions = model(batch_first=batch_first), emissions_for(MASK).detach()
     emissions[2, 2] = intruder
     emissions, mask = laid_out(crf, emissions), laid_out(crf, MASK)
@@ -173,7 +173,7 @@ def test_forbidden_tags_and_sequences_leave_gradients_finite():
 def test_a_device_without_kernels_borrows_the_cpus(monkeypatch):
     crf, emissions = model(), emissions_for(MASK)
     expected = crf.decode_nbest(emissions, 2, MASK), listed(crf.spans(emissions, NAMES, MASK))
-    monkeypatch.setattr("cuseq.torch._crf.module.device_fallback_reason", lambda tensor: "no kernels")
+    monkeypatch.setattr("cuseq.torch._crf.public.device_fallback_reason", lambda tensor: "no kernels")
     assert_close(crf.decode_nbest(emissions, 2, MASK), expected[0])
     assert listed(crf.spans(emissions, NAMES, MASK)) == expected[1]
 

@@ -154,7 +154,7 @@ def test_by_default_the_compiler_breaks_its_graph_at_the_module(mode):
     assert not torch._dynamo.config.allow_rnn
 
 
-def test_a_compiled_backward_pass_follows_a_plain_forward_pass(mode):
+def test_a_compiled_backward_pass_follows_a_direct_forward_pass(mode):
     torch.compiler.reset()
     (ours, theirs), x = twins(mode), torch.randn(5, 2, 3, dtype=torch.float64)
     loss = ours(x)[0].sum()

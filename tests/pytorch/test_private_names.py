@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,13 @@ def test_its_objects_have_the_attributes_that_we_read():
     owners = {"jagged": jagged, "module": torch.nn.Identity(), "rnn": torch.nn.GRU(1, 1)}
     assert len(read) > 5
     assert not [name for owner, name in read if not hasattr(owners[owner], name)]
+
+
+def test_an_old_release_without_the_export_flag_is_asked_in_public(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.12.0"))
+    monkeypatch.delattr(torch.compiler, "_is_exporting_flag", raising=False)
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: "asked")
+    assert runpy.run_path(PACKAGE / "_internals.py")["is_exporting"]() == "asked"
 
 
 def test_they_live_in_one_module():

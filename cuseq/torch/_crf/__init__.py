@@ -1,5 +1,5 @@
-"""The conditional random field. `module` runs `operations` on our kernels, or else `fallback`."""
+"""The conditional random field. `public` runs `operations` on our kernels, or else `fallback`."""
 
-from cuseq.torch._crf.module import CRF
+from cuseq.torch._crf.public import CRF
 
 __all__ = ["CRF"]

@@ -8,12 +8,10 @@ from torch import Tensor
 
 from cuseq._api.crf import ChainCall
 from cuseq._device.tensors import as_torch_would
-from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import crf as ops
 from cuseq.torch._crf.fallback import flat_log_likelihood, flat_marginals
-from cuseq.torch._fallback import backward_fallback_reason, log_fallback
+from cuseq.torch._fallback import backward_fallback_reason, fallback_gradients, log_fallback
 from cuseq.torch._operations import arrays, lod_of, operation, results
-from cuseq.torch._plain_gradients import plain_gradients
 
 
 def _fake(emissions: Tensor, offsets: Tensor, tags: Tensor, transitions: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,7 +42,7 @@ def _gradients(ctx: Any, d_scores: Tensor | None, _: None) -> tuple[Tensor | Non
 def _gradients_of_one_output(
     function: Callable[..., Tensor], inputs: tuple[Tensor, ...], are_needed: tuple[bool, ...], d_output: Tensor
 ) -> tuple[Tensor | None, ...]:
-    return plain_gradients(lambda *given: [function(*given)], inputs, are_needed, [d_output])
+    return fallback_gradients(lambda *given: [function(*given)], inputs, are_needed, [d_output])
 
 
 @operation(_fake, _save, _gradients)
@@ -132,13 +130,6 @@ def viterbi_nbest(
     with as_torch_would(emissions):
         scores, paths = results(*_checked(emissions, offsets, transitions, start, end).run(ops.nbest, n))
     return scores, paths
-
-
-@operation(lambda tags, *_: torch.empty_like(tags))
-def realigned(tags: Tensor, offsets: Tensor, emissions_offsets: Tensor) -> Tensor:
-    """A copy of tags that came with offsets of their own, once those are found equal to the emissions'."""
-    check_same_offsets("tags", LoD(offsets), "emissions", LoD(emissions_offsets))
-    return tags.clone()
 
 
 def _checked(emissions: Tensor, offsets: Tensor, *chain: Tensor) -> ChainCall:

@@ -16,7 +16,7 @@ from cuseq.torch._forms import Jagged, check_tensor
 
 
 class Operands(NamedTuple):
-    """What the CTC operations take. `read` has checked the shapes, and `checked` checks the values."""
+    """What the CTC operations take. `operands_of` checks the shapes, and `lod_and_targets` the values."""
 
     log_probs: Tensor  # (sequences, steps, labels), or flat (rows, labels)
     targets: Tensor  # (sequences, labels), or concatenated
@@ -24,7 +24,9 @@ class Operands(NamedTuple):
     target_lengths: Tensor
 
 
-def read(log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> tuple[Operands, Jagged | None]:
+def operands_of(
+    log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any
+) -> tuple[Operands, Jagged | None]:
     """The operands of a batch-first or jagged batch, and the form of a jagged one."""
     if not log_probs.is_floating_point():
         raise NotImplementedError(f"log_probs must hold floats, not {log_probs.dtype}")
@@ -56,7 +58,7 @@ def check_tensors(log_probs: Tensor, targets: Tensor, padded_axes: str) -> None:
         )
 
 
-def checked(operands: Operands, blank: int) -> tuple[LoD, Targets]:
+def lod_and_targets(operands: Operands, blank: int) -> tuple[LoD, Targets]:
     """The rows of each sequence, and its target. Integers on a GPU cost one synchronisation in total."""
     shape = operands.log_probs.shape
     given, input_lengths, target_lengths = _on_host(operands.targets, operands.input_lengths, operands.target_lengths)

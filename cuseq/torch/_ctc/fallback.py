@@ -6,7 +6,7 @@ TorchScript compiles `scripted_log_likelihood` and what it calls.
 import torch
 from torch import Tensor
 
-from cuseq.torch._ctc.arguments import Operands, checked
+from cuseq.torch._ctc.arguments import Operands, lod_and_targets
 from cuseq.torch._dtypes import accumulator
 from cuseq.torch._internals import outside_func_transforms, unwrapped
 from cuseq.torch._tracing import is_readable
@@ -85,4 +85,4 @@ def _check_values(operands: Operands, blank: int) -> None:
     log_probs, *integers = operands
     if all(map(is_readable, integers)):
         with outside_func_transforms():
-            checked(Operands(log_probs, *map(unwrapped, integers)), blank)
+            lod_and_targets(Operands(log_probs, *map(unwrapped, integers)), blank)

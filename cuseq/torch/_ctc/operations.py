@@ -10,7 +10,7 @@ from cuseq._device import device_of
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD
 from cuseq._ops import ctc as ops
-from cuseq.torch._ctc.arguments import Operands, check_fit, checked
+from cuseq.torch._ctc.arguments import Operands, check_fit, lod_and_targets
 from cuseq.torch._dtypes import accumulator
 from cuseq.torch._fallback import backward_fallback_reason, log_fallback
 from cuseq.torch._operations import arrays, operation, results
@@ -72,7 +72,7 @@ def ctc(
     log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int, keep: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each sequence's log-likelihood; the offsets of the rows; and the two messages, which are empty unless `keep`."""
-    lod, labels = checked(Operands(log_probs, targets, input_lengths, target_lengths), blank)
+    lod, labels = lod_and_targets(Operands(log_probs, targets, input_lengths, target_lengths), blank)
     with as_torch_would(log_probs):
         (values,) = arrays(log_probs)
         with device_of(values) as device:
@@ -115,7 +115,7 @@ def ctc_backward(
 @operation(lambda log_probs, *_: log_probs.new_empty(log_probs.shape[:-1], dtype=torch.int32))
 def ctc_align(log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int) -> Tensor:
     """The int32 label of each row on its sequence's best path, or `NO_PATH` or `PADDING`."""
-    lod, labels = checked(Operands(log_probs, targets, input_lengths, target_lengths), blank)
+    lod, labels = lod_and_targets(Operands(log_probs, targets, input_lengths, target_lengths), blank)
     check_fit(lod, labels)
     form = Form(lod, width=log_probs.shape[1] if log_probs.dim() == 3 else None)
     with as_torch_would(log_probs):

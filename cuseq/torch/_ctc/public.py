@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cuseq._layout.integers import whole_number
 from cuseq.torch._ctc import fallback
-from cuseq.torch._ctc.arguments import check_tensors, read
+from cuseq.torch._ctc.arguments import check_tensors, operands_of
 from cuseq.torch._ctc.operations import NO_PATH, PADDING, ctc, ctc_align
 from cuseq.torch._dtypes import holds_integers
 from cuseq.torch._fallback import device_fallback_reason, fallback_reason, log_fallback
@@ -105,11 +105,6 @@ class CTCLoss(nn.CTCLoss):
             log_probs, targets, input_lengths, target_lengths, self.blank, self.reduction, self.zero_infinity
         )
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        if type(self) is not CTCLoss:  # a subclass may take other arguments
-            return super().__reduce_ex__(protocol)
-        return CTCLoss, (self.blank, self.reduction, self.zero_infinity), self.__getstate__()  # type: ignore[no-untyped-call]
-
 
 def forced_align(
     log_probs: Tensor, targets: Tensor, input_lengths: Any = None, target_lengths: Any = None, blank: int = 0
@@ -148,7 +143,7 @@ def forced_align(
     batch = log_probs if is_batched else log_probs.unsqueeze(0)
     if target_lengths is None and not targets.is_nested and targets.dim() == 1 and batch.shape[0] == 1:
         targets = targets.unsqueeze(0)
-    operands, form = read(batch, targets, _or_whole(input_lengths, batch), _or_whole(target_lengths, targets))
+    operands, form = operands_of(batch, targets, _or_whole(input_lengths, batch), _or_whole(target_lengths, targets))
     rows = operands.log_probs
     # PyTorch has no aligner to fall back to, so a device without kernels borrows the CPU's.
     searched = rows.detach().cpu() if device_fallback_reason(rows) else rows.detach()
@@ -176,7 +171,7 @@ def _loss(
     is_batched = log_probs.dim() == 3
     if not log_probs.is_nested:
         log_probs = log_probs.transpose(0, 1) if is_batched else log_probs.unsqueeze(0)
-    operands, _ = read(log_probs, targets, input_lengths, target_lengths)
+    operands, _ = operands_of(log_probs, targets, input_lengths, target_lengths)
     rows = operands.log_probs
     if reason := fallback_reason(rows):
         log_fallback("ctc", reason, rows)
@@ -192,7 +187,7 @@ def _reduced(scores: Tensor, target_lengths: Tensor, is_batched: bool, reduction
         return losses if is_batched else losses.squeeze(0)
     if reduction == "sum":
         return losses.sum()
-    if reduction not in ("mean", "elementwise_mean"):  # the second is PyTorch's old name
+    if reduction != "mean":
         raise ValueError(f"{reduction} is not a valid value for reduction")
     divisors = target_lengths.clamp(min=1)
     return (losses / divisors.to(losses.device, non_blocking=divisors.is_cpu)).mean()

@@ -1,4 +1,4 @@
-"""Linear recurrences. `operations` run on our kernels, or else on `plain`."""
+"""Linear recurrences. `public` runs `operations` on our kernels, or else `fallback`."""
 
 from cuseq.torch._linear_scan.public import linear_scan
 

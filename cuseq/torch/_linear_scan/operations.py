@@ -10,16 +10,15 @@ from cuseq._device.tensors import as_torch_would
 from cuseq._ops.linear_scan import scan_rows
 from cuseq.torch._dtypes import accumulator
 from cuseq.torch._fallback import falls_back
-from cuseq.torch._forms import uploaded
-from cuseq.torch._linear_scan import plain
+from cuseq.torch._forms import column, uploaded
+from cuseq.torch._linear_scan import fallback
 from cuseq.torch._operations import arrays, lod_of, operation, results
-from cuseq.torch._segment.plain import column
 
 
 def scan(x: Tensor, decay: Tensor, initial: Tensor | None, offsets: Tensor, reverse: bool) -> Tensor:
     """The operation, or its fallback."""
     if falls_back("linear_scan", x, decay, initial):
-        return plain.scan(x, decay, initial, offsets, reverse)
+        return fallback.scan(x, decay, initial, offsets, reverse)
     return linear_scan(x, decay, initial, offsets, reverse)
 
 

@@ -11,7 +11,7 @@ from cuseq._ops.linear_scan.shapes import check_decay, check_initial
 from cuseq.torch._dtypes import FLOATS, accumulator
 from cuseq.torch._forms import Jagged, check_tensor
 from cuseq.torch._internals import assert_in_graph, untraced_shape
-from cuseq.torch._lengths import Form, read
+from cuseq.torch._lengths import Form, rows_and_form
 from cuseq.torch._linear_scan.operations import scan
 from cuseq.torch._tracing import as_fx_node, is_readable
 
@@ -43,10 +43,10 @@ def linear_scan(
     """
     if isinstance(x, torch.fx.Proxy):
         return as_fx_node(linear_scan, x, decay, initial=initial, reverse=reverse, lengths=lengths)
-    rows, form = read("x", x, lengths)
+    rows, form = rows_and_form("x", x, lengths)
     if rows.dtype not in FLOATS:
         raise TypeError(f"x must hold floats of 16 to 64 bits, not {rows.dtype}")
-    decays = _read_decay(decay, x, rows, form)
+    decays = _checked_decay(decay, x, rows, form)
     if initial is not None:
         _check_operand("initial", initial, rows)
         check_initial(untraced_shape(initial), untraced_shape(form.offsets)[0] - 1, untraced_shape(rows)[1:])
@@ -54,7 +54,7 @@ def linear_scan(
     return form.wrap(scan(rows, decays, initial, form.offsets, bool(reverse)))
 
 
-def _read_decay(decay: Any, x: Tensor, rows: Tensor, form: Form) -> Tensor:
+def _checked_decay(decay: Any, x: Tensor, rows: Tensor, form: Form) -> Tensor:
     """A tensor on the device of `rows` that broadcasts to them, in their dtype or the state's."""
     if isinstance(decay, (np.floating, np.integer)):  # Dynamo cannot join these types with |
         decay = float(decay)

@@ -1,4 +1,4 @@
-"""Checks a call of a recurrent module, and chooses between our kernels, our loops and the original's `forward`."""
+"""Checks a call of a recurrent module, and chooses between our kernels, the original's `forward` and the fallback."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
-from cuseq.torch._autocast import is_autocast
-from cuseq.torch._dtypes import FLOATS
+from cuseq._ops.rnn import MOST_HIDDEN
+from cuseq.torch._dtypes import FLOATS, is_autocast
 from cuseq.torch._fallback import EXPORTING, device_fallback_reason, fallback_reason, log_fallback
 from cuseq.torch._forms import check_jagged
 from cuseq.torch._internals import (
@@ -23,14 +23,13 @@ from cuseq.torch._internals import (
 )
 from cuseq.torch._rnn.cells import Cell, as_hx
 from cuseq.torch._rnn.episodes import check_resets, past_the_first_step
-from cuseq.torch._rnn.export import check_is_exportable
-from cuseq.torch._rnn.layer import MOST_HIDDEN
+from cuseq.torch._rnn.fallback import on_fallback, original_serves, unusual_weight
 from cuseq.torch._rnn.on_kernels import on_kernels
-from cuseq.torch._rnn.on_pytorch import on_pytorch, original_serves, unusual_weight
 from cuseq.torch._rnn.quantized import FrozenParameter, refuse_training
+from cuseq.torch._rnn.recordable import check_is_exportable
 from cuseq.torch._tracing import is_watched, uncompiled
 
-_PLAIN_TYPES = frozenset({Tensor, nn.Parameter, FrozenParameter})
+_DIRECT_TYPES = frozenset({Tensor, nn.Parameter, FrozenParameter})
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
 
 
@@ -55,12 +54,12 @@ def _run(module: Any, cell: Cell, original: Callable[..., Any], input: Any, hx: 
     initial: Sequence[Any] = () if hx is None else hx if is_pair else (hx,)
     if module._is_quantized:
         refuse_training(module, x, *initial, *weights)
-    # Most calls are plain. They need no further questions, and go round the dispatcher.
-    is_plain = not (is_watched() or is_in_dual_level() or x.is_meta) and _PLAIN_TYPES.issuperset(
+    # Most calls are direct. They need no further questions, and go round the dispatcher.
+    is_direct = not (is_watched() or is_in_dual_level() or x.is_meta) and _DIRECT_TYPES.issuperset(
         map(type, (x.values() if is_jagged else x, *initial, *weights))
     )
-    reason = device_fallback_reason(x) if is_plain else _reason_of_a_watched_call(x, packed, initial, weights)
-    reason = reason or _lack_of_kernels(module, x)
+    reason = device_fallback_reason(x) if is_direct else _reason_of_a_watched_call(x, packed, initial, weights)
+    reason = reason or _lack_of_kernels(module, cell, x)
     if reason and not is_beyond_the_original and original_serves(module, x, packed):
         log_fallback("rnn", reason, x)
         return original(input, hx)
@@ -71,7 +70,7 @@ def _run(module: Any, cell: Cell, original: Callable[..., Any], input: Any, hx: 
         return original(input, hx)  # which has its own words for it
     if resets is not None:
         check_resets(resets, x, packed)
-    return _run_checked(module, cell, weights, x, packed, initial, resets, reason, is_plain)
+    return _run_checked(module, cell, weights, x, packed, initial, resets, reason, is_direct)
 
 
 _run_uncompiled = uncompiled(_run)
@@ -86,9 +85,9 @@ def _run_checked(
     initial: Sequence[Tensor],
     resets: Tensor | None,
     reason: str | None,
-    is_plain: bool,
+    is_direct: bool,
 ) -> tuple[Any, Any]:
-    """Settle the dtype, the batch axis and the order of the states, and run on PyTorch if there is a `reason`."""
+    """Settle the dtype, the batch axis and the order of the states, and fall back if there is a `reason`."""
     if is_any_autocast_enabled() and is_autocast(x) and x.dtype in FLOATS and x.dtype != torch.float64:
         dtype = _autocast_dtype(cell, x, packed, initial)
         x, initial, weights = x.to(dtype), _cast(initial, dtype), _cast(weights, dtype)
@@ -101,12 +100,12 @@ def _run_checked(
     if packed and initial:
         initial = _ordered(initial, packed.sorted_indices)
     if resets is not None:
-        initial, resets = past_the_first_step(module, initial, resets, is_plain)
+        initial, resets = past_the_first_step(module, initial, resets, is_direct)
 
     if reason:
-        output, lasts = on_pytorch(module, cell, weights, x, packed, initial, resets, reason)
+        output, lasts = on_fallback(module, cell, weights, x, packed, initial, resets, reason)
     else:
-        output, lasts = on_kernels(module, cell, weights, x, packed, initial, resets, is_plain)
+        output, lasts = on_kernels(module, cell, weights, x, packed, initial, resets, is_direct)
 
     if packed:
         _, batch_sizes, sorted_indices, unsorted_indices = packed
@@ -135,10 +134,10 @@ def _reason_of_a_watched_call(
     return reason or unusual_weight(weights)
 
 
-def _lack_of_kernels(module: Any, x: Tensor) -> str | None:
+def _lack_of_kernels(module: Any, cell: Cell, x: Tensor) -> str | None:
     if module.proj_size:
         return "there are no kernels for proj_size"
-    kind, base = type(module), nn.LSTM if isinstance(module, nn.LSTM) else nn.GRU
+    kind, base = type(module), cell.original
     if kind.permute_hidden is not base.permute_hidden or kind.check_forward_args is not base.check_forward_args:
         return "a subclass overrides a step of the original's forward"
     if module.hidden_size > MOST_HIDDEN:

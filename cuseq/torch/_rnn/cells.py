@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from cuseq._importers.gates import GRU_KIND, LSTM_KIND
+from cuseq._ops import rnn as ops
 
 # The output, and the final states: `[h_n]`, or `[h_n, c_n]` for an LSTM. Initial states come in the same order.
 Results = tuple[Tensor, Sequence[Tensor]]
@@ -12,11 +15,14 @@ Results = tuple[Tensor, Sequence[Tensor]]
 
 class Cell(NamedTuple):
     name: str  # PyTorch's and ONNX's
+    original: type[nn.RNNBase]
+    on_kernels: ops.Cell
     has_memory: bool  # whether a cell state goes with the hidden state
     fused: Callable[..., Any]  # the operation that PyTorch's module calls
     # From the input's products, the recurrent ones, the state and the memory: the next state and memory.
     formula: Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
     is_in_onednn: bool
+    onnx_gates: tuple[int, ...]  # PyTorch's gates, in ONNX's order
     onnx_attributes: tuple[tuple[str, int], ...]
 
 
@@ -39,18 +45,24 @@ def _lstm_formula(projected: Tensor, recurrent: Tensor, state: Tensor, memory: T
 
 GRU_CELL = Cell(
     name="GRU",
+    original=nn.GRU,
+    on_kernels=ops.GruCell(),
     has_memory=False,
     fused=torch.gru,
     formula=_gru_formula,
     is_in_onednn=False,
+    onnx_gates=tuple(map(GRU_KIND.gates.index, GRU_KIND.gate_orders["onnx"])),
     onnx_attributes=(("linear_before_reset", 1),),
 )
 LSTM_CELL = Cell(
     name="LSTM",
+    original=nn.LSTM,
+    on_kernels=ops.LstmCell(),
     has_memory=True,
     fused=torch.lstm,
     formula=_lstm_formula,
     is_in_onednn=True,
+    onnx_gates=tuple(map(LSTM_KIND.gates.index, LSTM_KIND.gate_orders["onnx"])),
     onnx_attributes=(),
 )
 CELLS = {cell.name: cell for cell in (GRU_CELL, LSTM_CELL)}

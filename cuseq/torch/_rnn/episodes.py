@@ -32,10 +32,10 @@ def check_resets(resets: Any, x: Tensor, packed: PackedSequence | None) -> None:
 
 
 def past_the_first_step(
-    module: Any, initial: Sequence[Tensor], resets: Tensor, is_plain: bool
+    module: Any, initial: Sequence[Tensor], resets: Tensor, is_direct: bool
 ) -> tuple[Sequence[Tensor], Tensor | None]:
     """The initial states after the first step's resets; and the resets, unless no later step can have one."""
-    if is_plain and resets.is_cpu and not np.count_nonzero(resets.numpy()):
+    if is_direct and resets.is_cpu and not np.count_nonzero(resets.numpy()):
         # As with any other resets, the caller may refill its states before the backward pass.
         return [state.clone() for state in initial] if torch.is_grad_enabled() else initial, None
     time_axis = 1 if module.batch_first else 0
@@ -46,7 +46,7 @@ def past_the_first_step(
             first = uploaded(first, initial[0].device)
         if module.bidirectional:
             first = torch.stack([first, torch.zeros_like(first)] * module.num_layers)
-        elif torch.is_grad_enabled() or not is_plain:
+        elif torch.is_grad_enabled() or not is_direct:
             first = first.clone()  # the backward pass reads it, and callers refill their rollout buffers
         initial = [state.masked_fill(first, 0) for state in initial]
     # A trace must serve longer input too.

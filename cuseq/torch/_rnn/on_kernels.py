@@ -14,18 +14,18 @@ from cuseq.torch._forms import Jagged, Packed
 from cuseq.torch._operations import needs_gradients
 from cuseq.torch._rnn.cells import Cell, Results
 from cuseq.torch._rnn.episodes import Episodes
-from cuseq.torch._rnn.layer import run_layer
+from cuseq.torch._rnn.operations import run_layer
 from cuseq.torch._rnn.quantized import quantized_layers
 
 
 class _Dense:
     """A padded batch with every row in use. A layer takes any leading axes, so most need no operation at all."""
 
-    def __init__(self, outer: int, inner: int, batch_first: bool, is_plain: bool) -> None:
+    def __init__(self, outer: int, inner: int, batch_first: bool, is_direct: bool) -> None:
         sequences, steps = (outer, inner) if batch_first else (inner, outer)
         self._batch_first = batch_first
         self.is_in_order = batch_first or steps <= 1 or sequences <= 1
-        if is_plain:
+        if is_direct:
             check_row_count("input", sequences * steps)  # before they are copied
             self.offsets: Tensor | LoD = dense_lod(sequences, steps)
         else:
@@ -54,19 +54,19 @@ def on_kernels(
     packed: PackedSequence | None,
     initial: Sequence[Tensor],
     resets: Tensor | None,
-    is_plain: bool,
+    is_direct: bool,
 ) -> Results:
     """`x` is a padded batch, a jagged one, or the data of `packed`, whose states are in its order, longest first."""
     form: _Form
     if packed:
-        if is_plain:
+        if is_direct:
             check_row_count("input", x.shape[0])
         form, shows_rows = Packed(packed), False
     elif x.is_nested:
         form, shows_rows = Jagged("input", x), True
     else:
         outer, inner, _ = x.shape
-        form = _Dense(outer, inner, module.batch_first, is_plain)
+        form = _Dense(outer, inner, module.batch_first, is_direct)
         shows_rows = form.is_in_order
     offsets = form.offsets
     if resets is not None:
@@ -78,12 +78,12 @@ def on_kernels(
     rows = form.flatten(x)
     if rows is x and module.batch_first and x.is_cpu and needs_gradients(x, *initial, *weights):
         rows = x.clone()  # the original saves a time-major copy, so its input may be changed too
-    if module._is_quantized and is_plain and (quantized := quantized_layers(module, cell, weights)):
+    if module._is_quantized and is_direct and (quantized := quantized_layers(module, cell, weights)):
         rows, *lasts = quantized.run(rows, offsets, initial)
     elif module.num_layers == 1:
-        rows, *lasts = run_layer(cell, rows, offsets, initial, weights, module.bias, is_plain, is_shown)
+        rows, *lasts = run_layer(cell, rows, offsets, initial, weights, module.bias, is_direct, is_shown)
     else:
-        rows, lasts = _layers(module, cell, weights, rows, form, offsets, initial, is_plain, is_shown)
+        rows, lasts = _layers(module, cell, weights, rows, form, offsets, initial, is_direct, is_shown)
     return form.wrap(rows), lasts if resets is None else episodes.last(lasts)
 
 
@@ -95,7 +95,7 @@ def _layers(
     form: _Form,
     offsets: Tensor | LoD,
     initial: Sequence[Tensor],
-    is_plain: bool,
+    is_direct: bool,
     is_shown: bool,
 ) -> tuple[Tensor, list[Tensor]]:
     layers = module.num_layers
@@ -109,7 +109,7 @@ def _layers(
         own_weights = weights[layer * parts : (layer + 1) * parts]
         is_top = layer == layers - 1
         rows, *lasts = run_layer(
-            cell, rows, offsets, own_initial, own_weights, module.bias, is_plain, is_shown and is_top
+            cell, rows, offsets, own_initial, own_weights, module.bias, is_direct, is_shown and is_top
         )
         lasts_by_layer.append(lasts)
     return rows, [torch.cat(each) for each in zip(*lasts_by_layer, strict=True)]

@@ -14,9 +14,8 @@ from cuseq._ops import rnn as ops
 from cuseq.torch._internals import version_of
 from cuseq.torch._operations import arrays, lod_of, needs_gradients, results
 from cuseq.torch._rnn.cells import Cell
-from cuseq.torch._rnn.layer import KERNEL_CELLS
 
-_DATA: Any = vars(Tensor.__base__)["data"]
+_DATA: Any = Tensor.data  # the descriptor
 
 
 class FrozenParameter(nn.Parameter):
@@ -47,7 +46,7 @@ class QuantizedLayers:
 
     def __init__(self, module: Any, cell: Cell, weights: list[Tensor], versions: list[Any]) -> None:
         self.versions = versions
-        kernel_cell = KERNEL_CELLS[cell.name]
+        kernel_cell = cell.on_kernels
         given = arrays(*weights)
         parts = 4 if module.bias else 2
         directions = [[*given[at : at + parts], None, None][:4] for at in range(0, len(given), parts)]

@@ -1,4 +1,4 @@
-"""Pooling, softmax and repetition along each sequence. `operations` run on our kernels, or else on `plain`."""
+"""Pooling, softmax and repetition along each sequence. `operations` run on our kernels, or else `fallback`."""
 
 from cuseq.torch._segment.public import segment_reduce, segment_repeat, segment_softmax
 

@@ -8,39 +8,41 @@ from torch import Tensor
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD
 from cuseq._ops import pooling, segment
+from cuseq.torch._dtypes import widened
 from cuseq.torch._fallback import backward_fallback_reason, falls_back
+from cuseq.torch._forms import column
 from cuseq.torch._operations import arrays, lod_of, needs_gradients, operation, results
-from cuseq.torch._segment import plain
-
-_WITHOUT_GRADIENT = {"argmin": torch.int64, "argmax": torch.int64, "any": torch.bool, "all": torch.bool}
+from cuseq.torch._segment.fallback import Sequences
+from cuseq.torch._segment.kinds import KINDS
 
 
 def reduce(values: Tensor, offsets: Tensor, reduction: str) -> Tensor:
-    if reduction in _WITHOUT_GRADIENT:
+    kind = KINDS[reduction]
+    if kind.discrete is not None:
         values = values.detach()
     if falls_back("segment_reduce", values):
-        return plain.Sequences(offsets, values.shape[0], values.device).reduce(values, reduction)
-    if reduction in ("min", "max") and needs_gradients(values):
+        return Sequences(offsets, values.shape[0], values.device).reduce(values, reduction)
+    if kind.position and needs_gradients(values):
         return segment_extreme(values, offsets, reduction)[0]
     return segment_reduce(values, offsets, reduction)
 
 
 def softmax(values: Tensor, offsets: Tensor) -> Tensor:
     if falls_back("segment_softmax", values):
-        return plain.Sequences(offsets, values.shape[0], values.device).softmax(values)
+        return Sequences(offsets, values.shape[0], values.device).softmax(values)
     return segment_softmax(values, offsets)
 
 
 def repeat(values: Tensor, offsets: Tensor, rows: int) -> Tensor:
     if falls_back("segment_repeat", values):
-        return plain.Sequences(offsets, rows, values.device).repeat(values)
+        return Sequences(offsets, rows, values.device).repeat(values)
     return segment_repeat(values, offsets, rows)
 
 
 def _gradient(name: str, d_result: Tensor, kept: Tensor | None, offsets: Tensor, rows: int) -> Tensor:
     """`kept` is what `pooling.gradient` takes."""
     if backward_fallback_reason(d_result) or d_result.is_complex():
-        return _by_formula(name, plain.widened(d_result), kept, offsets, rows).to(d_result.dtype)
+        return _by_formula(name, widened(d_result), kept, offsets, rows).to(d_result.dtype)
     return segment_backward(d_result, kept, offsets, name, rows)
 
 
@@ -50,21 +52,21 @@ def _by_formula(name: str, d_result: Tensor, kept: Any, offsets: Tensor, rows: i
     def along_rows(one_each: Tensor) -> Tensor:
         return repeat(one_each, offsets, rows)
 
-    def column(numbers: Tensor) -> Tensor:
-        return plain.column(numbers.to(d_result.device), d_result)
+    def as_column(numbers: Tensor) -> Tensor:
+        return column(numbers.to(d_result.device), d_result)
 
     if name == "sum":
         return along_rows(d_result)
     if name == "mean":
-        return along_rows(d_result / column(offsets.diff().clamp(min=1)))
-    if name in ("min", "max"):
-        is_chosen = along_rows(kept + column(offsets[:-1])) == column(torch.arange(rows, device=d_result.device))
+        return along_rows(d_result / as_column(offsets.diff().clamp(min=1)))
+    if KINDS[name].position:
+        is_chosen = along_rows(kept + as_column(offsets[:-1])) == as_column(torch.arange(rows, device=d_result.device))
         return torch.where(is_chosen, along_rows(d_result), 0)
-    kept = plain.widened(kept)
+    kept = widened(kept)
     if name == "softmax":
         return kept * (d_result - along_rows(reduce(kept * d_result, offsets, "sum")))
     if name == "prod":
-        return plain.Sequences(offsets, rows, kept.device).products_of_others(kept) * along_rows(d_result)
+        return Sequences(offsets, rows, kept.device).products_of_others(kept) * along_rows(d_result)
     is_void = along_rows(reduce(kept.detach(), offsets, "max") == -torch.inf)
     return torch.where(is_void, 0, softmax(kept.masked_fill(is_void, 0), offsets) * along_rows(d_result))
 
@@ -74,19 +76,19 @@ def _one_row_each(values: Tensor, offsets: Tensor, dtype: torch.dtype | None = N
 
 
 def _fake_reduce(values: Tensor, offsets: Tensor, reduction: str) -> Tensor:
-    return _one_row_each(values, offsets, _WITHOUT_GRADIENT.get(reduction))
+    return _one_row_each(values, offsets, KINDS[reduction].discrete)
 
 
 def _save_reduce(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     values, offsets, ctx.reduction = inputs
     ctx.rows = values.shape[0]
-    ctx.save_for_backward(None if ctx.reduction in ("sum", "mean") else values, offsets)
+    ctx.save_for_backward(None if KINDS[ctx.reduction].is_linear else values, offsets)
 
 
 def _reduce_gradients(ctx: Any, d_result: Tensor) -> tuple[Tensor, None, None]:
     kept, offsets = ctx.saved_tensors
-    if ctx.reduction in ("min", "max"):  # in a graph that was recorded without gradients
-        kept = reduce(kept, offsets, f"arg{ctx.reduction}")
+    if position := KINDS[ctx.reduction].position:  # in a graph that was recorded without gradients
+        kept = reduce(kept, offsets, position)
     d_values = _gradient(ctx.reduction, d_result, kept, offsets, ctx.rows)
     d_offsets = d_reduction = None
     return d_values, d_offsets, d_reduction

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from cuseq._ops.segment.dtypes import REDUCTIONS
-from cuseq.torch._autocast import is_autocast
-from cuseq.torch._dtypes import FLOATS, HALVES
+from cuseq.torch._dtypes import FLOATS, HALVES, is_autocast
 from cuseq.torch._forms import Flat, Jagged, last_size
 from cuseq.torch._internals import untraced_shape
-from cuseq.torch._lengths import Form, check_has_rows, offsets_from, read
+from cuseq.torch._lengths import Form, check_has_rows, offsets_from, rows_and_form
 from cuseq.torch._segment import operations as along
+from cuseq.torch._segment.kinds import KINDS
 from cuseq.torch._tracing import as_fx_node, is_tracing
 
 _INTEGERS_AND_BOOL = torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
@@ -48,7 +48,7 @@ def segment_reduce(values: Tensor, lengths: Any, operation: str) -> Tensor:
         return as_fx_node(segment_reduce, values, lengths, operation)
     if not isinstance(operation, str) or operation not in REDUCTIONS:
         raise ValueError(f"operation must be one of {', '.join(REDUCTIONS)}, not {operation!r}")
-    rows, form = read("values", values, lengths)
+    rows, form = rows_and_form("values", values, lengths)
     return along.reduce(rows.to(_dtype_for(operation, rows)), form.offsets, operation)
 
 
@@ -72,7 +72,7 @@ def segment_softmax(values: Tensor, lengths: Any = None) -> Tensor:
     """
     if isinstance(values, torch.fx.Proxy):
         return as_fx_node(segment_softmax, values, lengths)
-    rows, form = read("values", values, lengths)
+    rows, form = rows_and_form("values", values, lengths)
     return form.wrap(along.softmax(rows.to(_dtype_for("softmax", rows)), form.offsets))
 
 
@@ -111,20 +111,17 @@ def segment_repeat(values: Tensor, lengths: Any) -> Tensor:
 
 
 def _check_dtype(operation: str, dtype: torch.dtype) -> None:
-    takes_complex = operation in ("sum", "mean", "repeat")
-    if not (dtype in FLOATS or dtype in _INTEGERS_AND_BOOL or (takes_complex and dtype in _COMPLEX)):
+    if not (dtype in FLOATS or dtype in _INTEGERS_AND_BOOL or (dtype in _COMPLEX and KINDS[operation].takes_complex)):
         raise TypeError(f"{operation} cannot take values of {dtype}; convert them to floats or signed integers")
 
 
 def _dtype_for(operation: str, rows: Tensor) -> torch.dtype:
     """The dtype to convert the rows to. Sums and products are returned in it too."""
-    _check_dtype(operation, rows.dtype)
-    if rows.dtype in _INTEGERS_AND_BOOL and operation in ("sum", "prod"):
-        return torch.int64
-    if rows.dtype in _INTEGERS_AND_BOOL and operation in ("mean", "logsumexp", "softmax"):
-        return torch.float64
-    if rows.dtype in HALVES and is_autocast(rows):
-        # Autocast's own lists, for PyTorch's operations of these names.
-        widened = ("prod",) if rows.device.type == "cpu" else ("sum", "prod", "logsumexp", "softmax")
-        return torch.float32 if operation in widened else rows.dtype
-    return rows.dtype
+    kind, dtype = KINDS[operation], rows.dtype
+    _check_dtype(operation, dtype)
+    if dtype in _INTEGERS_AND_BOOL and kind.for_integers is not None:
+        return kind.for_integers
+    if dtype in HALVES and is_autocast(rows):
+        is_widened = kind.is_widened_on_cpu if rows.device.type == "cpu" else kind.is_widened_on_gpu
+        return torch.float32 if is_widened else dtype
+    return dtype

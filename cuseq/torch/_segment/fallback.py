@@ -3,19 +3,11 @@
 import torch
 from torch import Tensor
 
-from cuseq.torch._dtypes import HALVES
+from cuseq.torch._dtypes import widened
 from cuseq.torch._fallback import is_transforming
+from cuseq.torch._forms import column
+from cuseq.torch._segment.kinds import KINDS
 from cuseq.torch._tracing import is_readable
-
-
-def widened(values: Tensor) -> Tensor:
-    """Half precision is summed in float32."""
-    return values.float() if values.dtype in HALVES else values
-
-
-def column(numbers: Tensor, like: Tensor) -> Tensor:
-    """One number a row, shaped to broadcast over the features of `like`."""
-    return numbers[(slice(None), *(None,) * (like.dim() - 1))]
 
 
 class Sequences:
@@ -37,10 +29,11 @@ class Sequences:
             return self._sum((values != 0).long()) > 0
         if operation == "all":
             return self._sum((values == 0).long()) == 0
-        if operation in ("argmin", "argmax"):
-            positions = self._first_extremes(values, operation[3:]) - column(self.offsets[:-1], values)
+        kind = KINDS[operation]
+        if kind.extreme:
+            positions = self._first_extremes(values, kind.extreme) - column(self.offsets[:-1], values)
             return torch.where(column(self.lengths, values) > 0, positions, -1)
-        if operation in ("min", "max"):
+        if kind.position:
             return _rows_at(values, self._first_extremes(values.detach(), operation), _identity(values, operation))
         method = {"sum": self._sum, "mean": self._mean, "prod": self._product, "logsumexp": self._logsumexp}[operation]
         return method(widened(values)).to(values.dtype)
@@ -95,7 +88,7 @@ class Sequences:
         return peaks + sums.masked_fill(is_void, 1).log().masked_fill(peaks == torch.inf, 0)
 
     def _extremes(self, values: Tensor, operation: str) -> Tensor:
-        return self._fold(values, f"a{operation}", _identity(values, operation))
+        return self._fold(values, "amin" if operation == "min" else "amax", _identity(values, operation))
 
     def _first_extremes(self, values: Tensor, operation: str) -> Tensor:
         """The first row that holds each extreme, or else NaN. An empty sequence gets the row after the last."""

@@ -1,4 +1,4 @@
-"""Stacked recurrent layers in PyTorch's own operations, for calls that our kernels do not support.
+"""Stacked recurrent layers in PyTorch's own operations: the parts of every fallback.
 
 `fused` and `step_by_step` take a padded tensor, or a `PackedSequence`'s data with its `batch_sizes`. `initial` is
 `[h_0]`, or `[h_0, c_0]` for an LSTM. Both return the top layer's hidden states, and the final states in the same order.
@@ -101,14 +101,21 @@ def stacked(run_layer: RunLayer, stack: Stack, x: Tensor, initial: Sequence[Tens
     return x, [torch.cat(each) for each in zip(*by_layer, strict=True)]
 
 
+def steps_first(run_layer: RunLayer, stack: Stack, x: Tensor, initial: Sequence[Tensor]) -> Results:
+    """`stacked` on a padded batch, for layers that take its steps first."""
+    states, lasts = stacked(run_layer, stack, x.transpose(0, 1) if stack.batch_first else x, initial)
+    return states.transpose(0, 1) if stack.batch_first else states, lasts
+
+
 def each_direction(
-    sweep: Callable[..., Results], cell: Cell, directions: list[Direction], x: Tensor, initial: list[Tensor]
+    run_direction: Callable[..., Results], cell: Cell, directions: list[Direction], x: Tensor, initial: list[Tensor]
 ) -> Results:
-    """A `RunLayer`, once `sweep` is bound. `sweep` gets one direction's projected input and initial states."""
+    """A `RunLayer`, once `run_direction` is bound. That gets one direction's projected input and initial states."""
     sides, lasts = [], []
     for number, direction in enumerate(directions):
         projected = linear(x, direction.w_ih, direction.b_ih)
-        states, carried = sweep(cell, direction, projected, [state[number] for state in initial], reverse=number == 1)
+        own_initial = [state[number] for state in initial]
+        states, carried = run_direction(cell, direction, projected, own_initial, reverse=number == 1)
         sides.append(states)
         lasts.append(carried)
     return torch.cat(sides, -1), [torch.stack(each) for each in zip(*lasts, strict=True)]
@@ -121,7 +128,7 @@ def _direction(weights: list[Tensor], bias: bool) -> Direction:
 
 def _on_packed_rows(stack: Stack, rows: Tensor, batch_sizes: list[int], initial: Sequence[Tensor]) -> Results:
     # An empty step still gives the results their shapes and their graph.
-    run_layer = functools.partial(each_direction, functools.partial(_sweep, batch_sizes or [0]))
+    run_layer = functools.partial(each_direction, functools.partial(_packed_direction, batch_sizes or [0]))
     return stacked(summed_in_float32(run_layer, rows), stack, rows, initial)
 
 
@@ -138,7 +145,7 @@ def _in_float32(
     return states.to(x.dtype), [last.to(x.dtype) for last in lasts]
 
 
-def _sweep(
+def _packed_direction(
     batch_sizes: list[int], cell: Cell, direction: Direction, projected: Tensor, carried: list[Tensor], reverse: bool
 ) -> Results:
     steps = projected.split_with_sizes(batch_sizes)

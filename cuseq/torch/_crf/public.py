@@ -10,18 +10,25 @@ from torch import Tensor, nn
 
 from cuseq import _migrations
 from cuseq._api.crf import checked_path_count
+from cuseq._api.crf_spans import crf_spans
 from cuseq._api.tag_schemes import TagSet
 from cuseq._batch import Batch
-from cuseq._interop.foreign import on_host
+from cuseq._device.tensors import as_torch_would
 from cuseq._ops.crf import MOST_TAGS
+from cuseq.torch._crf.arguments import (
+    check_grid,
+    check_tags,
+    enforced_scheme,
+    flat_tags,
+    kept_rows,
+    stacked_constraints,
+)
 from cuseq.torch._crf.fallback import Grid, flat_log_likelihood, flat_marginals, flat_paths
-from cuseq.torch._crf.masks import kept_rows
-from cuseq.torch._crf.operations import crf, crf_marginals, realigned, viterbi, viterbi_nbest
-from cuseq.torch._crf.spans import enforced_scheme, flat_spans, with_padded_positions
+from cuseq.torch._crf.operations import crf, crf_marginals, viterbi, viterbi_nbest
 from cuseq.torch._fallback import TRANSFORMING, device_fallback_reason, fallback_reason, log_fallback
 from cuseq.torch._forms import Jagged, Masked, Padded, check_tensor
 from cuseq.torch._internals import SEES_FUNC_TRANSFORMS, mark_static, untraced_shape
-from cuseq.torch._operations import needs_gradients
+from cuseq.torch._operations import arrays, lod_of, needs_gradients
 from cuseq.torch._tracing import uncompiled
 
 if TYPE_CHECKING:
@@ -35,7 +42,7 @@ else:
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
 
 
-def _of_the_original(name: str) -> Callable[..., Any]:
+def _refusing_constraints(name: str) -> Callable[..., Any]:
     def method(self: "CRF", *arguments: Any, **named: Any) -> Any:
         if self._constraints is not None:
             raise NotImplementedError(f"pytorch-crf's {name} would ignore the constraints")
@@ -85,11 +92,10 @@ class CRF(_Original):
     # A converted module has no attributes of these two names.
     strict_mask: bool = True
     _constraints: Tensor | None = None
-    # A method of the original that was bound before the module was converted still calls these.
-    _validate = _of_the_original("_validate")
-    _compute_score = _of_the_original("_compute_score")
-    _compute_normalizer = _of_the_original("_compute_normalizer")
-    _viterbi_decode = _of_the_original("_viterbi_decode")
+    # Subclasses of the original call these, and so does a method that was bound before the module was converted.
+    _compute_score = _refusing_constraints("_compute_score")
+    _compute_normalizer = _refusing_constraints("_compute_normalizer")
+    _viterbi_decode = _refusing_constraints("_viterbi_decode")
     __repr__ = nn.Module.__repr__  # the original's leaves out submodules
 
     def __init__(
@@ -112,7 +118,7 @@ class CRF(_Original):
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
         # No buffer: `to_empty` would wipe one, and averaging weights would turn its -inf into NaN.
-        self._constraints = None if constraints is None else _stacked(constraints, num_tags)
+        self._constraints = None if constraints is None else stacked_constraints(constraints, num_tags)
         self._place_constraints()
         self.reset_parameters()
 
@@ -184,17 +190,17 @@ class CRF(_Original):
         if reduction not in _REDUCTIONS:
             raise ValueError(f"invalid reduction: {reduction}")
         self._check(emissions, mask)
-        _check_tags(tags, emissions)
+        check_tags(tags, emissions)
         chain = self._chain(emissions)
         is_fallback = _falls_back("crf", emissions, chain)
         if is_fallback and not emissions.is_nested:
             grid = Grid(emissions, mask, chain, self.batch_first, self.strict_mask)
             return _reduced(grid.log_likelihood(tags), reduction, grid.kept.sum())
         form = self._form(emissions, mask)
-        flat_tags = _flat_tags(tags, emissions, form)
-        arguments = _as_floats(form.flatten(emissions), chain), form.offsets, flat_tags, *chain
+        row_tags = flat_tags(tags, emissions, form)
+        arguments = _as_floats(form.flatten(emissions), chain), form.offsets, row_tags, *chain
         scores = flat_log_likelihood(*arguments) if is_fallback else crf(*arguments)[0]
-        return _reduced(scores, reduction, flat_tags.shape[0])
+        return _reduced(scores, reduction, row_tags.shape[0])
 
     def decode(self, emissions: Tensor, mask: Tensor | None = None, *, as_tensor: bool = False) -> Any:
         """Find the most likely tags of each sequence, with the Viterbi algorithm.
@@ -331,10 +337,10 @@ class CRF(_Original):
         tag_set = TagSet(tag_names, scheme)
         if self._constraints is not None:
             scheme = enforced_scheme(tag_set, self._constraints) or scheme
-        spans = flat_spans(rows, form.offsets, chain, tag_set.names, scheme)
+        spans = _flat_spans(rows, form.offsets, chain, tag_set.names, scheme)
         if mask is None:
             return spans
-        return with_padded_positions(spans, (mask if self.batch_first else mask.T).bool(), form.offsets)
+        return _with_padded_positions(spans, (mask if self.batch_first else mask.T).bool(), form.offsets)
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise NotImplementedError(
@@ -354,13 +360,13 @@ class CRF(_Original):
         if emissions.is_nested:
             raise ValueError("emissions are jagged, so they have their own lengths; leave out mask")
         check_tensor("mask", mask)
-        _check_grid("mask", mask, emissions)
+        check_grid("mask", mask, emissions)
 
     def _form(self, emissions: Tensor, mask: Tensor | None) -> Jagged | Masked | Padded:
         if emissions.is_nested:
             return Jagged("emissions", emissions)
         if mask is None:
-            return Padded.of(emissions, self.batch_first)
+            return Padded(emissions, self.batch_first)
         mask = mask.detach().cpu()  # one synchronisation for both the check and the lengths
         is_strict = bool(self.strict_mask)
         kept = kept_rows(mask, is_strict) if self.batch_first else kept_rows(mask.T, is_strict).T
@@ -369,7 +375,7 @@ class CRF(_Original):
     def _for_kernels(
         self, method: str, emissions: Tensor, mask: Tensor | None
     ) -> tuple[Jagged | Masked | Padded, Tensor, list[Tensor]]:
-        """For what has no plain version: the form, and the detached rows and chain on a device that has kernels."""
+        """For what has no fallback: the form, and the detached rows and chain on a device that has kernels."""
         reason = fallback_reason()
         if reason and (reason != TRANSFORMING or SEES_FUNC_TRANSFORMS):
             raise NotImplementedError(f"CRF.{method} runs only on cuseq's kernels, but {reason}")
@@ -393,19 +399,6 @@ class CRF(_Original):
         return [parts[0] + fixed[:-2], parts[1] + fixed[-2], parts[2] + fixed[-1]]
 
 
-def _stacked(constraints: Sequence[Any], num_tags: int) -> Tensor:
-    """The constraints' transitions, start row and end row, as one tensor of scores."""
-    parts = [on_host("constraints", part) for part in constraints]
-    shapes = [part.shape for part in parts]
-    expected = [(num_tags, num_tags), (num_tags,), (num_tags,)]
-    if shapes != expected:
-        raise ValueError(f"constraints must be (transitions, start, end), of shapes {expected}, but have {shapes}")
-    if any(part.dtype.kind not in "bf" for part in parts):
-        raise TypeError("constraints must be floats, which are added to the scores, or booleans, where False forbids")
-    scores = [np.where(part, 0, -np.inf).astype(np.float32) if part.dtype == bool else part for part in parts]
-    return torch.from_numpy(np.vstack(scores))
-
-
 def _falls_back(operation: str, emissions: Tensor, chain: list[Tensor]) -> bool:
     reason = fallback_reason(emissions.values() if emissions.is_nested else emissions, *chain)
     # Padding a jagged tensor takes its lengths, which a compiled or exported graph does not know.
@@ -427,34 +420,26 @@ def _reduced(scores: Tensor, reduction: str, rows: Tensor | int) -> Tensor:
     return scores.sum() if reduction == "sum" else scores.mean()
 
 
-def _check_tags(tags: Tensor, emissions: Tensor) -> None:
-    check_tensor("tags", tags)
-    if tags.is_floating_point() or tags.dtype == torch.bool:
-        raise TypeError(f"tags must hold integers, not {tags.dtype}")
-    if tags.device != emissions.device:
-        raise ValueError(f"emissions are on {emissions.device}, but tags are on {tags.device}; move one of them first")
-    if not emissions.is_nested:
-        _check_grid("tags", tags, emissions)
-    elif not tags.is_nested or tags.dim() != 2:
-        raise ValueError("emissions are jagged, so tags must be too, with shape (sequences, ragged)")
-
-
-def _flat_tags(tags: Tensor, emissions: Tensor, form: Jagged | Masked | Padded) -> Tensor:
-    if not emissions.is_nested or (tags.layout == torch.jagged and tags.shape[:2] == emissions.shape[:2]):
-        return form.flatten(tags).long()
-    own = Jagged("tags", tags)
-    return realigned(own.flatten(tags).long(), own.offsets, form.offsets)
-
-
-def _check_grid(name: str, tensor: Tensor, emissions: Tensor) -> None:
-    expected = untraced_shape(emissions)[:2]
-    found = untraced_shape(tensor)
-    if tensor.is_nested or found != expected:
-        raise ValueError(
-            f"the first two dimensions of emissions and {name} must match, got {tuple(expected)} and {tuple(found)}"
-        )
-
-
 def _as_lists(paths: Tensor, offsets: Tensor) -> list[list[int]]:
     tags = paths.tolist()
     return [tags[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
+
+
+def _flat_spans(
+    emissions: Tensor, offsets: Tensor, chain: list[Tensor], tag_names: Iterable[Any], scheme: str | None
+) -> Batch:
+    """The spans of flat rows, on the host."""
+    with as_torch_would(emissions):
+        values, transitions, start, end = arrays(emissions, *chain)
+        lod = lod_of(offsets, "emissions", len(values))
+        spans = crf_spans(values, transitions, tag_names, start=start, end=end, scheme=scheme, lengths=lod)
+        return spans.to_device("cpu")
+
+
+def _with_padded_positions(spans: Batch, kept: Tensor, offsets: Tensor) -> Batch:
+    """Convert the spans' positions among the rows that a (sequences, steps) mask keeps to time steps."""
+    _, steps = kept.numpy().nonzero()
+    starts, stops = spans["start"], spans["stop"]
+    origins = offsets.numpy()[:-1].repeat(starts.lengths)
+    positions = {"start": steps[origins + starts.values], "stop": steps[origins + stops.values - 1] + 1}
+    return Batch(dict(spans) | positions)

@@ -1,4 +1,4 @@
-"""`linear_scan` as the plain loop in PyTorch's own operations, for calls that the kernels do not support."""
+"""`linear_scan` as a loop in PyTorch's own operations, for calls that the kernels do not support."""
 
 import numpy as np
 import torch
@@ -7,8 +7,7 @@ from torch import Tensor
 from cuseq._layout.lod import LoD
 from cuseq.torch._dtypes import accumulator
 from cuseq.torch._internals import untraced_shape
-from cuseq.torch._plain_loop import sweep
-from cuseq.torch._tracing import is_readable, listed
+from cuseq.torch._tracing import is_readable, listed, sweep
 
 
 def scan(x: Tensor, decay: Tensor, initial: Tensor | None, offsets: Tensor, reverse: bool) -> Tensor:

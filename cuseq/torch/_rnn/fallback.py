@@ -8,14 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from cuseq.torch._autocast import without_autocast
+from cuseq.torch._dtypes import without_autocast
 from cuseq.torch._fallback import is_transforming, log_fallback
 from cuseq.torch._forms import Jagged
 from cuseq.torch._internals import is_exporting
 from cuseq.torch._rnn.cells import Cell, Results
-from cuseq.torch._rnn.export import exported, needs_own_export
-from cuseq.torch._rnn.loops import fused_at_each_step, looped
-from cuseq.torch._rnn.plain import Stack, fused, on_flat_rows, step_by_step
+from cuseq.torch._rnn.recordable import exported, looped, needs_own_export, reset_flags
+from cuseq.torch._rnn.stack import Direction, Stack, fused, on_flat_rows, step_by_step, steps_first
 from cuseq.torch._tracing import is_tracing, uncompiled
 
 
@@ -36,7 +35,7 @@ def unusual_weight(weights: Sequence[Any]) -> str | None:
     return None
 
 
-def on_pytorch(
+def on_fallback(
     module: Any,
     cell: Cell,
     weights: list[Tensor],
@@ -83,7 +82,7 @@ def _stack_function(
     module: Any, stack: Stack, x: Tensor, packed: PackedSequence | None, resets: Tensor | None
 ) -> Callable[..., Results]:
     if resets is not None:
-        loop = fused_at_each_step if unusual_weight(stack.weights) else looped
+        loop = _fused_at_each_step if unusual_weight(stack.weights) else looped
         return functools.partial(loop, resets=resets.to(x.device))
     if original_serves(module, x, packed):
         return fused
@@ -94,3 +93,37 @@ def _zeros(module: Any, stack: Stack, like: Tensor, sequences: Any) -> list[Tens
     count = stack.num_layers * (1 + stack.bidirectional)
     widths = [module.proj_size or module.hidden_size, module.hidden_size][: 1 + stack.cell.has_memory]
     return [torch.zeros(count, sequences, width, dtype=like.dtype, device=like.device) for width in widths]
+
+
+def _fused_at_each_step(
+    stack: Stack, x: Tensor, batch_sizes: None, initial: Sequence[Tensor], resets: Tensor
+) -> Results:
+    """`looped`, for weights that take part in few operations but the fused one."""
+    run_layer = functools.partial(_fused_layer, stack.batch_first, reset_flags(stack, resets))
+    return steps_first(run_layer, stack, x, initial)
+
+
+def _fused_layer(
+    batch_first: bool,
+    flags: Sequence[Tensor],
+    cell: Cell,
+    directions: list[Direction],
+    x: Tensor,
+    initial: list[Tensor],
+) -> Results:
+    time_axis = 1 if batch_first else 0  # weights that collect gradients have been told the module's layout
+    sides, lasts = [], []
+    for number, direction in enumerate(directions):
+        weights = [weight for weight in direction if weight is not None]
+        one = Stack(
+            cell, weights, direction.b_ih is not None, bidirectional=False, training=True, batch_first=batch_first
+        )
+        carried: Sequence[Tensor] = [state[number : number + 1] for state in initial]
+        states = []
+        for rows, flag in zip(x.flip(0) if number else x, flags[number], strict=True):
+            _, after = fused(one, rows.unsqueeze(time_axis), None, [part.masked_fill(flag, 0) for part in carried])
+            carried = [part.view(1, *part.shape[-2:]) for part in after]  # PyTorch 2.11 gives an LSTM's a spare axis
+            states.append(carried[0])
+        sides.append(torch.cat(states[::-1] if number else states))
+        lasts.append(carried)
+    return torch.cat(sides, 2), [torch.cat(each) for each in zip(*lasts, strict=True)]

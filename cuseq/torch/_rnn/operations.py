@@ -1,6 +1,6 @@
-"""One recurrent layer on our kernels: as a custom operation, and as an autograd function for plain calls.
+"""One recurrent layer on our kernels: as a custom operation, and as an autograd function for direct calls.
 
-Both take the same arguments, except that a plain call may give a `LoD` for the offsets. The rows of `x` and of the
+Both take the same arguments, except that a direct call may give a `LoD` for the offsets. The rows of `x` and of the
 states may lie on several axes. Each direction's weights are arguments of their own, so none is copied.
 """
 
@@ -16,23 +16,20 @@ from cuseq._device import CPU, Array, Device, device_of
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD, derived
 from cuseq._ops import rnn as ops
-from cuseq.torch._fallback import backward_fallback_reason, log_fallback
+from cuseq.torch._fallback import backward_fallback_reason, fallback_gradients, log_fallback
 from cuseq.torch._internals import bare_apply, is_graph_retained
 from cuseq.torch._operations import arrays, lod_of, needs_gradients, operation, results
-from cuseq.torch._plain_gradients import plain_gradients
-from cuseq.torch._rnn.cells import CELLS, GRU_CELL, LSTM_CELL, Cell
-from cuseq.torch._rnn.plain import Stack, on_flat_rows, step_by_step
+from cuseq.torch._rnn.cells import CELLS, Cell
+from cuseq.torch._rnn.stack import Stack, on_flat_rows, step_by_step
 from cuseq.torch._tracing import is_watched
 
-MOST_HIDDEN = ops.MOST_HIDDEN
-KERNEL_CELLS: dict[str, ops.Cell] = {GRU_CELL.name: ops.GruCell(), LSTM_CELL.name: ops.LstmCell()}
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 _NAMES = "hx", "cx", *_WEIGHTS, *(f"{name}_reverse" for name in _WEIGHTS)
 _PARTS = len(_WEIGHTS)
 _COPIED_BY_ONE_THREAD = 32768  # PyTorch's grain; up to here, NumPy's copy is the quicker
-_SETTINGS = (None, None, None)  # the gradients of `offsets`, `mode` and `saved_width`
+_SETTINGS = (None, None, None)  # the gradients of `offsets`, `cell_name` and `saved_width`
 _FIRST_WEIGHT = 6  # among the arguments of `rnn`
-_PLAIN_GRADIENTS = frozenset({Tensor, type(None)})
+_DIRECT_GRADIENTS = frozenset({Tensor, type(None)})
 
 
 def run_layer(
@@ -42,7 +39,7 @@ def run_layer(
     initial: Sequence[Tensor],
     weights: list[Tensor],
     bias: bool,
-    is_plain: bool,
+    is_direct: bool,
     is_shown: bool,
 ) -> Sequence[Tensor]:
     """The hidden state of every row, then the final states. States that are shown to the caller may be changed."""
@@ -51,25 +48,27 @@ def run_layer(
     all_weights = _filled(weights, bias)
     saved_width = _saved_width(x, cell.name, all_weights) if is_tracked else 0
     arguments: tuple[Any, ...] = x, offsets, cell.name, saved_width, h0, c0, *all_weights
-    if is_plain:
+    if is_direct:
         return _tracked_layer(*arguments, is_shown) if is_tracked else _forward(*arguments)
     states, *lasts = rnn(*arguments)[: 2 + cell.has_memory]
     return [states.clone() if is_tracked and is_shown else states, *lasts]
 
 
-def _saved_width(x: Tensor, mode: str, weights: Any) -> int:
+def _saved_width(x: Tensor, cell_name: str, weights: Any) -> int:
     """The columns of what the forward pass saves of each row for the backward pass, beside its state; 0 for nothing."""
-    return len(_by_direction(weights)) * _saved_vectors(not x.is_cpu, mode, x.itemsize) * weights[1].shape[1]
+    return len(_by_direction(weights)) * _saved_vectors(not x.is_cpu, cell_name, x.itemsize) * weights[1].shape[1]
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _saved_vectors(on_gpu: bool, mode: str, itemsize: int) -> int:
-    return ops.saved_vectors(on_gpu, KERNEL_CELLS[mode], itemsize)
+def _saved_vectors(on_gpu: bool, cell_name: str, itemsize: int) -> int:
+    return ops.saved_vectors(on_gpu, CELLS[cell_name].on_kernels, itemsize)
 
 
-def _forward(x: Tensor, offsets: Any, mode: str, saved_width: int, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
+def _forward(
+    x: Tensor, offsets: Any, cell_name: str, saved_width: int, h0: Any, c0: Any, *weights: Any
+) -> list[Tensor]:
     with as_torch_would(x):
-        device, rows, lod, layer, initial = _checked(x, offsets, mode, h0, c0, weights)
+        device, rows, lod, layer, initial = _checked(x, offsets, cell_name, h0, c0, weights)
         (states, saved), lasts = ops.forward.run(device, rows, lod, layer, initial, saved_width > 0)
         return results(states.reshape(*x.shape[:-1], states.shape[1]), *lasts, saved)
 
@@ -77,7 +76,7 @@ def _forward(x: Tensor, offsets: Any, mode: str, saved_width: int, h0: Any, c0: 
 def _backward(
     x: Tensor,
     offsets: Any,
-    mode: str,
+    cell_name: str,
     h0: Any,
     c0: Any,
     states: Tensor,
@@ -89,7 +88,7 @@ def _backward(
     *weights: Any,
 ) -> list[Tensor]:
     with as_torch_would(x):
-        device, rows, lod, layer, initial = _checked(x, offsets, mode, h0, c0, weights)
+        device, rows, lod, layer, initial = _checked(x, offsets, cell_name, h0, c0, weights)
         by_row = len(rows), states.shape[-1]
         kept_states, kept_saved = _arrays(states, saved)
         d_rows, *d_last = arrays(d_states, d_h_last, d_c_last)
@@ -103,13 +102,13 @@ def _backward(
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    x, offsets, ctx.mode, _, h0, c0, *weights = inputs
+    x, offsets, ctx.cell_name, _, h0, c0, *weights = inputs
     states, saved = output[0], None
-    if len(output) > 2 + CELLS[ctx.mode].has_memory:
+    if len(output) > 2 + CELLS[ctx.cell_name].has_memory:
         saved = output[-1]
         ctx.mark_non_differentiable(saved)
     ctx.lod = lod = offsets if isinstance(offsets, LoD) else None
-    if lod is not None:  # the backward pass may not be plain
+    if lod is not None:  # the backward pass may not be direct
         offsets = derived(lod, "offsets as a tensor", lambda: torch.from_numpy(lod.offsets.copy()))
     ctx.save_for_backward(x, offsets, h0, c0, states, saved, *weights)
     ctx.set_materialize_grads(False)
@@ -118,26 +117,26 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
 
 def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
     x, offsets, h0, c0, states, saved, *weights = ctx.saved_tensors
-    mode, are_needed = ctx.mode, ctx.needs_input_grad
+    cell_name, are_needed = ctx.cell_name, ctx.needs_input_grad
     reason = backward_fallback_reason(*d_output)
-    if saved is None and _saved_width(x, mode, weights):
+    if saved is None and _saved_width(x, cell_name, weights):
         reason = "the forward pass was recorded without gradients"
     if ctx.is_overwritten:
         reason = "an earlier backward pass was interrupted"
     if reason:
         log_fallback("rnn backward", reason, x)
-        return plain_gradients(_plain_rnn, (x, offsets, mode, 0, h0, c0, *weights), are_needed, d_output)
+        return fallback_gradients(_fallback_rnn, (x, offsets, cell_name, 0, h0, c0, *weights), are_needed, d_output)
 
-    is_plain = not (is_watched() or x.is_meta) and _PLAIN_GRADIENTS.issuperset(map(type, d_output))
-    if is_plain and ctx.lod is not None:
+    is_direct = not (is_watched() or x.is_meta) and _DIRECT_GRADIENTS.issuperset(map(type, d_output))
+    if is_direct and ctx.lod is not None:
         offsets = ctx.lod
     d_states = torch.zeros_like(states) if d_output[0] is None else d_output[0]
-    if is_plain and (d_states.numel() > _COPIED_BY_ONE_THREAD or d_states.is_cuda):
+    if is_direct and (d_states.numel() > _COPIED_BY_ONE_THREAD or d_states.is_cuda):
         d_states = d_states.contiguous()
-    d_c_last = d_output[2] if CELLS[mode].has_memory else None
-    given = x, offsets, mode, h0, c0, states, saved, d_states, d_output[1], d_c_last
+    d_c_last = d_output[2] if CELLS[cell_name].has_memory else None
+    given = x, offsets, cell_name, h0, c0, states, saved, d_states, d_output[1], d_c_last
     needs_d_x, needs_d_weights = are_needed[0], any(are_needed[_FIRST_WEIGHT:])
-    if is_plain:
+    if is_direct:
         # The gates' gradients may take their place, unless the graph is retained.
         ctx.is_overwritten = ctx.may_overwrite and not is_graph_retained()
         joined = _backward(*given, ops.Needs(needs_d_x, needs_d_weights, not ctx.is_overwritten), *weights)
@@ -152,11 +151,11 @@ def _gradients(ctx: Any, d_output: Sequence[Tensor | None]) -> tuple[Tensor | No
     return d_x, *_SETTINGS, d_h0, d_c0, *_filled(joined, weights[2] is not None)
 
 
-def _plain_rnn(
-    x: Tensor, offsets: Tensor, mode: str, saved_width: int, h0: Any, c0: Any, *weights: Any
+def _fallback_rnn(
+    x: Tensor, offsets: Tensor, cell_name: str, saved_width: int, h0: Any, c0: Any, *weights: Any
 ) -> list[Tensor]:
     """`rnn` in PyTorch's own operations, which save nothing."""
-    cell, directions = CELLS[mode], len(_by_direction(weights))
+    cell, directions = CELLS[cell_name], len(_by_direction(weights))
     zeros = x.new_zeros(directions, offsets.shape[0] - 1, weights[1].shape[1])
     initial = [zeros if given is None else given for given in (h0, c0)[: 1 + cell.has_memory]]
     present = [weight for weight in weights if weight is not None]
@@ -174,7 +173,7 @@ class _Layer(torch.autograd.Function):
         output = _forward(*arguments)
         _save(ctx, arguments, output)
         ctx.may_overwrite = output[0].is_cpu  # what was saved, which no caller sees here
-        states, *lasts = output[: 2 + CELLS[ctx.mode].has_memory]
+        states, *lasts = output[: 2 + CELLS[ctx.cell_name].has_memory]
         return states.clone() if is_shown else states, *lasts
 
     @staticmethod
@@ -185,11 +184,13 @@ class _Layer(torch.autograd.Function):
 _tracked_layer = bare_apply(_Layer)
 
 
-def _fake(x: Tensor, offsets: Tensor, mode: str, saved_width: int, h0: Any, c0: Any, *weights: Any) -> list[Tensor]:
+def _fake(
+    x: Tensor, offsets: Tensor, cell_name: str, saved_width: int, h0: Any, c0: Any, *weights: Any
+) -> list[Tensor]:
     directions = len(_by_direction(weights))
     hidden = weights[1].shape[1]
     shapes = [(*x.shape[:-1], directions * hidden)]
-    shapes += [(directions, offsets.shape[0] - 1, hidden)] * (1 + CELLS[mode].has_memory)
+    shapes += [(directions, offsets.shape[0] - 1, hidden)] * (1 + CELLS[cell_name].has_memory)
     if saved_width:
         shapes.append((math.prod(x.shape[:-1]), saved_width))
     return [x.new_empty(shape) for shape in shapes]
@@ -199,7 +200,7 @@ def _fake(x: Tensor, offsets: Tensor, mode: str, saved_width: int, h0: Any, c0: 
 def rnn(
     x: Tensor,
     offsets: Tensor,
-    mode: str,
+    cell_name: str,
     saved_width: int,
     h0: Tensor | None,
     c0: Tensor | None,
@@ -218,10 +219,10 @@ def rnn(
     the compiler's cache from serving another's graph. A layer has all of its biases or none.
     """
     weights = w_ih, w_hh, b_ih, b_hh, w_ih_reverse, w_hh_reverse, b_ih_reverse, b_hh_reverse
-    return _forward(x, offsets, mode, saved_width, h0, c0, *weights)
+    return _forward(x, offsets, cell_name, saved_width, h0, c0, *weights)
 
 
-def _fake_backward(x: Tensor, offsets: Tensor, mode: str, h0: Any, c0: Any, *others: Any) -> list[Tensor]:
+def _fake_backward(x: Tensor, offsets: Tensor, cell_name: str, h0: Any, c0: Any, *others: Any) -> list[Tensor]:
     needs_d_x, needs_d_weights, *weights = others[-2 * _PARTS - 2 :]
     directions = _by_direction(weights)
     present = [given for given in directions[0] if needs_d_weights and given is not None]
@@ -234,7 +235,7 @@ def _fake_backward(x: Tensor, offsets: Tensor, mode: str, h0: Any, c0: Any, *oth
 def rnn_backward(
     x: Tensor,
     offsets: Tensor,
-    mode: str,
+    cell_name: str,
     h0: Tensor | None,
     c0: Tensor | None,
     states: Tensor,
@@ -256,7 +257,7 @@ def rnn_backward(
     """The gradients of the weights and any biases, with the directions joined; of any `h0` and `c0`; and of `x`."""
     weights = w_ih, w_hh, b_ih, b_hh, w_ih_reverse, w_hh_reverse, b_ih_reverse, b_hh_reverse
     needs = ops.Needs(needs_d_x, needs_d_weights)
-    return _backward(x, offsets, mode, h0, c0, states, saved, d_states, d_h_last, d_c_last, needs, *weights)
+    return _backward(x, offsets, cell_name, h0, c0, states, saved, d_states, d_h_last, d_c_last, needs, *weights)
 
 
 def _filled(weights: list[Any], bias: bool) -> list[Tensor | None]:
@@ -281,10 +282,10 @@ def _arrays(first: Tensor, *others: Tensor | None) -> list[Array]:
 
 
 def _checked(
-    x: Tensor, offsets: Tensor | LoD, mode: str, h0: Tensor | None, c0: Tensor | None, weights: Any
+    x: Tensor, offsets: Tensor | LoD, cell_name: str, h0: Tensor | None, c0: Tensor | None, weights: Any
 ) -> tuple[Device, Array, LoD, ops.Layer, ops.Carried]:
     """The device, and the arguments that both passes begin with. The kernels trust their sizes."""
-    cell = KERNEL_CELLS[mode]
+    cell = CELLS[cell_name].on_kernels
     try:
         values, *given = _arrays(x, h0, c0, *weights)
     except ValueError as error:  # a tensor on a device that has no arrays
