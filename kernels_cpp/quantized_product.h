@@ -9,7 +9,7 @@
 #include "product.h"
 #include "rounding.h"
 
-// Which rows 16 bits serve. The limits were set on trained models: see docs/recurrent.md.
+// Which rows 16 bits serve. The limits were set on trained models.
 struct Tolerance {
   float error;     // the most standard deviation that rounding may give any column
   float evenness;  // the least mean magnitude of a row's features over their root mean square; normal noise has 0.8
