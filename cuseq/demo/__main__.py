@@ -16,8 +16,7 @@ from cuseq import Ragged
 from cuseq.demo._model import read_model
 from cuseq.demo._summary import Summary
 from cuseq.demo._tagger import Tagger
-from cuseq.demo._text import batches, pieces, printed_tags
-from cuseq.demo._words import Words
+from cuseq.demo._text import Words, batches, pieces, printed_tags
 
 SAMPLE = """\
 我爱北京天安门

@@ -57,27 +57,26 @@ def _read_dictionary(path: Path) -> list[tuple[int, str]]:
 def _read_parameters(folder: Path, tokens: int, tags: int) -> dict[str, NDArray[Any]]:
     parameters: dict[str, NDArray[Any]] = {}
 
-    def read(name: str, *shape: int | None) -> tuple[int, ...]:
+    def load_checked(name: str, *shape: int | None) -> tuple[int, ...]:
         array = parameters[name] = load_parameter(folder / name).astype(np.float32, copy=False)
-        if array.ndim != len(shape) or any(
-            size not in (None, had) for size, had in zip(shape, array.shape, strict=True)
-        ):
+        sizes_fit = all(size in (None, had) for size, had in zip(shape, array.shape, strict=False))
+        if array.ndim != len(shape) or not sizes_fit:
             needed = str(shape).replace("None", "any")
             raise ValueError(f"{folder / name} has shape {array.shape}, but the rest of the model needs {needed}")
         if not np.isfinite(array).all():
             raise ValueError(f"{folder / name} holds numbers that are not finite")
         return array.shape
 
-    embedded, width = read("word_emb", None, None)
+    embedded, width = load_checked("word_emb", None, None)
     if embedded < tokens:
         raise ValueError(f"{folder / 'word_emb'} has {embedded} rows, but word.dic numbers {tokens} tokens")
-    hidden = read("fc_0.w_0", width, None)[1] // 3
+    hidden = load_checked("fc_0.w_0", width, None)[1] // 3
     for k in range(GRUS):
-        read(f"fc_{k}.w_0", width if k < 2 else 2 * hidden, 3 * hidden)
-        read(f"fc_{k}.b_0", 3 * hidden)
-        read(f"gru_{k}.w_0", hidden, 3 * hidden)
-        read(f"gru_{k}.b_0", 1, 3 * hidden)
-    read(f"fc_{GRUS}.w_0", 2 * hidden, tags)
-    read(f"fc_{GRUS}.b_0", tags)
-    read("crfw", tags + 2, tags)
+        load_checked(f"fc_{k}.w_0", width if k < 2 else 2 * hidden, 3 * hidden)
+        load_checked(f"fc_{k}.b_0", 3 * hidden)
+        load_checked(f"gru_{k}.w_0", hidden, 3 * hidden)
+        load_checked(f"gru_{k}.b_0", 1, 3 * hidden)
+    load_checked(f"fc_{GRUS}.w_0", 2 * hidden, tags)
+    load_checked(f"fc_{GRUS}.b_0", tags)
+    load_checked("crfw", tags + 2, tags)
     return parameters

@@ -1,6 +1,7 @@
 """The network, which takes characters and gives a tag for each."""
 
 import sys
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,25 @@ from numpy.typing import NDArray
 import cuseq
 from cuseq import Ragged
 from cuseq.demo._model import GRUS, UNKNOWN, Model
-from cuseq.demo._spelling import known_form
 from cuseq.demo._text import code_points
 from cuseq.paddle import dynamic_gru_weights
 
 _NOT_LOOKED_UP = -1
+# The model was trained on half-width forms. NFKC leaves these alone, or makes several characters of them.
+_HALF_WIDTH = {
+    character: half_width
+    for characters, half_width in {
+        "。…": ".",
+        "、": ",",
+        "“”‘’「」『』": '"',
+        "《〈": "<",
+        "》〉": ">",
+        "【〔": "(",
+        "】〕": ")",
+        "—": "-",
+    }.items()
+    for character in characters
+}
 
 
 def gru_weights(model: Model) -> list[list[tuple[Any, Any, Any, Any]]]:
@@ -45,7 +60,7 @@ class Tagger:
         table = self._id_of_code_point
         vocabulary = self._vocabulary
         for code in np.unique(codes[table[codes] == _NOT_LOOKED_UP]).tolist():
-            table[code] = vocabulary.get(known_form(chr(code), vocabulary), vocabulary[UNKNOWN])
+            table[code] = vocabulary.get(_known_form(chr(code), vocabulary), vocabulary[UNKNOWN])
         return Ragged.from_lengths(table[codes], list(map(len, texts)))
 
     def emissions(self, ids: Ragged) -> Ragged:
@@ -60,3 +75,10 @@ class Tagger:
     def __call__(self, texts: Sequence[str]) -> NDArray[np.int32]:
         """The tags of all characters, one text after another, on the host."""
         return self.tags(self.ids(texts))
+
+
+def _known_form(character: str, vocabulary: dict[str, int]) -> str:
+    """The character's half-width form if that is one character of the vocabulary, and otherwise the character."""
+    normal = _HALF_WIDTH.get(character) or unicodedata.normalize("NFKC", character)
+    normal = _HALF_WIDTH.get(normal, normal)
+    return normal if len(normal) == 1 and normal in vocabulary else character

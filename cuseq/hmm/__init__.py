@@ -4,11 +4,11 @@ from cuseq._device.optional import require as _require
 
 _require("sklearn", "scikit-learn")
 
+from cuseq.hmm._baum_welch import ConvergenceMonitor  # noqa: E402
 from cuseq.hmm._categorical import CategoricalHMM  # noqa: E402
 from cuseq.hmm._estimator import BaseHMM  # noqa: E402
 from cuseq.hmm._gaussian import GaussianHMM  # noqa: E402
 from cuseq.hmm._mixture import GMMHMM  # noqa: E402
-from cuseq.hmm._monitor import ConvergenceMonitor  # noqa: E402
 from cuseq.hmm._multinomial import MultinomialHMM  # noqa: E402
 from cuseq.hmm._poisson import PoissonHMM  # noqa: E402
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from cuseq._device import Array
 from cuseq._ops import hmm
-from cuseq.hmm._emissions import Sampler
-from cuseq.hmm._estimator import BaseHMM
+from cuseq.hmm._estimator import BaseHMM, Sampler
 from cuseq.hmm._observations import Observations
 from cuseq.hmm._parameters import count_of, draw_from, log_of, normalised, prior, probabilities
 from cuseq.hmm._starts import Start
@@ -79,7 +78,7 @@ class CategoricalHMM(BaseHMM):
 
     def _start_emissions(self, start: Start, letters: str) -> None:
         if "e" in letters:
-            self.emissionprob_ = random_distributions(start, self.n_components, count_of(self, "n_features"))
+            self.emissionprob_ = start.distributions(self.n_components, count_of(self, "n_features"))
 
     def _emissions(self, data: Observations) -> "_Categories":
         return _Categories(self, data)
@@ -90,11 +89,6 @@ class CategoricalHMM(BaseHMM):
     def _sampler(self, random: np.random.RandomState) -> Sampler:
         distributions = self.emissionprob_.cumsum(axis=1)
         return lambda state: [draw_from(distributions[state], random)]
-
-
-def random_distributions(start: Start, states: int, symbols: int) -> Array:
-    draws = start.random().rand(states, symbols)
-    return draws / draws.sum(axis=1, keepdims=True)
 
 
 def _check_symbols(data: Observations) -> None:

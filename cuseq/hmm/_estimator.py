@@ -7,7 +7,7 @@ import functools
 import logging
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,9 +17,7 @@ from sklearn.utils import check_random_state
 from cuseq._device import Array
 from cuseq._layout.integers import whole_number
 from cuseq._progress import Progress
-from cuseq.hmm._chain import HiddenChain
-from cuseq.hmm._emissions import Emissions, Sampler
-from cuseq.hmm._monitor import ConvergenceMonitor
+from cuseq.hmm._baum_welch import ConvergenceMonitor, Emissions, HiddenChain
 from cuseq.hmm._observations import Observations
 from cuseq.hmm._parameters import count_of, draw_from, one_of, probabilities
 from cuseq.hmm._starts import Start, starts
@@ -31,6 +29,7 @@ _HMMLEARNS_HOOKS = {
 }
 _logger = logging.getLogger("cuseq.hmm")
 Model = TypeVar("Model", bound="BaseHMM")
+Sampler = Callable[[int], Any]  # draws one row from a state
 
 
 class _Scoring(NamedTuple):
@@ -385,9 +384,8 @@ class BaseHMM(BaseEstimator):  # type: ignore[misc]
         with self._restored_on_error():
             self._start(data, start, letters)
             chain, emissions = HiddenChain(self, data), self._emissions(data)
-        self._iterate(
-            data, chain, emissions, progress, f"iterations of start {number}" if self.n_init > 1 else "iterations"
-        )
+        label = f"iterations of start {number}" if self.n_init > 1 else "iterations"
+        self._iterate(data, chain, emissions, progress, label)
         return chain.log_likelihoods(emissions.log_densities()).sum() if self.n_init > 1 else -math.inf
 
     def _iterate(

@@ -8,8 +8,7 @@ from cuseq._device import Array
 from cuseq._ops import hmm
 from cuseq.hmm import _covariances as covariances
 from cuseq.hmm._covariances import diagonals, products, squares
-from cuseq.hmm._emissions import Sampler
-from cuseq.hmm._estimator import BaseHMM
+from cuseq.hmm._estimator import BaseHMM, Sampler
 from cuseq.hmm._normals import NormalRows
 from cuseq.hmm._observations import Observations
 from cuseq.hmm._parameters import LEAST_WEIGHT, attribute, fitted, numbers, prior, ratio, shaped
@@ -108,9 +107,8 @@ class GaussianHMM(BaseHMM):
             states = {"n_components": self.n_components} if self.covariance_type == "full" else {}
             shaped(name, array, **states, n_features=features, n_features_again=features)
         elif self.covariance_type == "diag" or array.size > self.n_components:  # a fit repeats a spherical variance
-            shaped(
-                name, array, n_components=self.n_components, n_features=None if array.shape[1:] == (1,) else features
-            )
+            is_one_column = array.shape[1:] == (1,)
+            shaped(name, array, n_components=self.n_components, n_features=None if is_one_column else features)
         else:
             shaped(name, array.reshape(-1), n_components=self.n_components)
 
@@ -200,9 +198,8 @@ class _Gaussians:
             sums, weights, raw, sizes = (each.mean(axis=1, keepdims=True) for each in (sums, weights, raw, sizes))
         if self._is_full:
             divisors = xp.maximum(weights, _LEAST_FULL_WEIGHT)
-            updated = xp.where(
-                weights[:, :1, None] > _LEAST_FULL_WEIGHT, sums / divisors[:, :1, None], before.covariances
-            )
+            has_weight = weights[:, :1, None] > _LEAST_FULL_WEIGHT
+            updated = xp.where(has_weight, sums / divisors[:, :1, None], before.covariances)
         else:
             divisors = xp.maximum(weights, _LEAST_DIAGONAL_WEIGHT)
             updated = xp.where(weights > LEAST_WEIGHT, sums / divisors, before.covariances)

@@ -8,20 +8,10 @@ from cuseq._device import Array
 from cuseq._ops import hmm
 from cuseq.hmm import _covariances as covariances
 from cuseq.hmm._covariances import diagonals, squares
-from cuseq.hmm._emissions import Sampler
-from cuseq.hmm._estimator import BaseHMM
+from cuseq.hmm._estimator import BaseHMM, Sampler
 from cuseq.hmm._normals import NormalRows
 from cuseq.hmm._observations import Observations
-from cuseq.hmm._parameters import (
-    attribute,
-    count_of,
-    draw_from,
-    log_of,
-    normalised,
-    prior,
-    probabilities,
-    ratio,
-)
+from cuseq.hmm._parameters import attribute, count_of, draw_from, log_of, normalised, prior, probabilities, ratio
 from cuseq.hmm._starts import Start
 
 
@@ -143,9 +133,8 @@ class GMMHMM(BaseHMM):
             return prior(self, "covars_prior", shape).reshape(-1, features, features), weights.reshape(-1, 1)
         sums, components = 2 * prior(self, "covars_weight", shape), self.weights_.size
         if self.covariance_type == "diag":
-            return sums.reshape(components, -1), (2 * prior(self, "covars_prior", shape, -1.5) + 3).reshape(
-                components, -1
-            )
+            weights = 2 * prior(self, "covars_prior", shape, -1.5) + 3
+            return sums.reshape(components, -1), weights.reshape(components, -1)
         weights = features + 2 * (prior(self, "covars_prior", shape, -(self.n_mix + 2) / 2) + 1)
         return sums.reshape(-1, 1) / features, weights.reshape(-1, 1) / features
 
@@ -199,9 +188,8 @@ class _Mixtures:
     def _masses(self, block: NormalRows) -> tuple[Array, Array]:
         """The weighted densities, (states, n_mix, rows), over the largest in each state; and the log of that."""
         xp, weights = self._xp, self.attributes["weights_"]
-        logs = block.log_densities(self._normals, block.empty(weights.size, is_by_state=True)).T.reshape(
-            *weights.shape, -1
-        )
+        by_row = block.log_densities(self._normals, block.empty(weights.size, is_by_state=True))
+        logs = by_row.T.reshape(*weights.shape, -1)
         logs += log_of(weights)[:, :, None]
         tops = xp.maximum(logs.max(axis=1), np.finfo(np.float64).min)
         logs -= tops[:, None]

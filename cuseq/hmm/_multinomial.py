@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import Array
-from cuseq.hmm._categorical import random_distributions
-from cuseq.hmm._counts import Counts, log_factorial
-from cuseq.hmm._emissions import Sampler
-from cuseq.hmm._estimator import BaseHMM
-from cuseq.hmm._observations import Observations
+from cuseq.hmm._estimator import BaseHMM, Sampler
+from cuseq.hmm._observations import Counts, Observations, log_factorial
 from cuseq.hmm._parameters import normalised, numbers, probabilities, product, ratio
 from cuseq.hmm._starts import Start
 
@@ -82,7 +79,7 @@ class MultinomialHMM(BaseHMM):
 
     def _start_emissions(self, start: Start, letters: str) -> None:
         if "e" in letters:
-            self.emissionprob_ = random_distributions(start, self.n_components, self.n_features)
+            self.emissionprob_ = start.distributions(self.n_components, self.n_features)
 
     def _emissions(self, data: Observations) -> "_Outcomes":
         return _Outcomes(self, data)

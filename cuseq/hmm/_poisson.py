@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import Array
-from cuseq.hmm._counts import Counts
-from cuseq.hmm._emissions import Sampler
-from cuseq.hmm._estimator import BaseHMM
-from cuseq.hmm._observations import Observations
+from cuseq.hmm._estimator import BaseHMM, Sampler
+from cuseq.hmm._observations import Counts, Observations
 from cuseq.hmm._parameters import LEAST_WEIGHT, attribute, prior, product, ratio
 from cuseq.hmm._starts import Start
 
@@ -96,9 +94,10 @@ class _Rates:
         if "l" not in self._params:
             return
         counts, before = self._counts, self.attributes["lambdas_"]
-        weights = (
-            marginals.sum(axis=0)[:, None] if counts.is_observed is None else product(marginals.T, counts.is_observed)
-        )
+        if counts.is_observed is None:
+            weights = marginals.sum(axis=0)[:, None]
+        else:
+            weights = product(marginals.T, counts.is_observed)
         # As in hmmlearn, the prior is weighed against all the rows, and not only against the state's own.
         rows, means = weights.sum(axis=0), ratio(product(marginals.T, counts.values), weights, 0.0)
         updated = ratio(self._prior + rows * means, self._weight + rows, before)

@@ -46,6 +46,10 @@ class Start:
         is_kept = counts >= (np.median(counts[counts > 0]) if counts.any() else 0)
         return np.where(is_observed, rows, means)[is_kept]
 
+    def distributions(self, states: int, symbols: int) -> Array:
+        draws = self.random().rand(states, symbols)
+        return draws / draws.sum(axis=1, keepdims=True)
+
     def covariance(self, kind: str, added: float) -> Array:
         """The rows' own, with `added` on its diagonal: as a matrix, as that diagonal, or as the mean of its entries."""
         features, degrees = self.rows.shape[1], int(len(self.rows) > 1)
@@ -62,9 +66,8 @@ class Start:
         sample = self.rows[: max(_LEAST_ROWS, _ROWS_A_CLUSTER * count)]
         far = self._far_rows(_kmeans(sample, count, 1, self._seed).cluster_centers_)
         rows = np.vstack([sample, far])
-        weights = np.repeat(
-            [self._data.rows / len(sample), 1], [len(sample), len(far)]
-        )  # the rows that each stands for
+        # A row weighs as much as the rows that it stands for.
+        weights = np.repeat([self._data.rows / len(sample), 1], [len(sample), len(far)])
         return _kmeans(rows, count, self._tries(), self._seed, weights), rows
 
     def clusters(self, rows: Array, count: int) -> Any:

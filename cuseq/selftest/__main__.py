@@ -10,7 +10,7 @@ import sys
 import cuseq
 from cuseq._device import device_named
 from cuseq.selftest._checks import ON_CPU, ON_GPU
-from cuseq.selftest._table import print_table
+from cuseq.selftest._runner import print_table
 
 
 def _main() -> int:

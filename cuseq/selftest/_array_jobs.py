@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 import cuseq
-from cuseq._device.optional import require
 from cuseq._ops import bert, pooling
-from cuseq.selftest._inputs import LONG, SHORT, Put, Results, batch, random
+from cuseq.selftest._inputs import LONG, SHORT, Put, Results, batch, dtype_named, random
 
 
 def gather_and_scatter(put: Put) -> Results:
@@ -99,8 +98,7 @@ def integers(put: Put) -> Results:
 
 
 def half_precision(dtype: str, put: Put) -> Results:
-    narrow = require("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
-    return (np.diff(batch(put, LONG, 4).astype(narrow), axis=1),)
+    return (np.diff(batch(put, LONG, 4).astype(dtype_named(dtype)), axis=1),)
 
 
 def times(put: Put) -> Results:

@@ -25,7 +25,11 @@ def batch(put: Put, lengths: tuple[int, ...], width: int) -> Any:
 def random(*shape: int, dtype: str = "float32", scale: float = 1) -> Array:
     """The same numbers whenever the shape is the same, so that the reference gets them too."""
     numbers = np.random.default_rng(shape).normal(0, scale, shape)
-    return numbers.astype(require("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype)
+    return numbers.astype(dtype_named(dtype))
+
+
+def dtype_named(name: str) -> Any:
+    return require("ml_dtypes").bfloat16 if name == "bfloat16" else name
 
 
 def widened(array: Array) -> Array:

@@ -21,7 +21,7 @@ while [ "${1#--}" != "$1" ]; do echo "given $1"; shift; done
 WITH_A_WRONG_KERNEL = """
 import sitecustomize
 from cuseq.selftest._checks import ON_GPU
-from cuseq.selftest._table import print_table
+from cuseq.selftest._runner import print_table
 
 sitecustomize._emulator.edit = lambda source: source.replace("Copy{i, mapped(i, map, words)}", "Copy{i, i + 4096}")
 if __name__ == "__main__":

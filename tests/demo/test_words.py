@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cuseq.demo import _text
-from cuseq.demo._words import Words
+from cuseq.demo._text import Words
 
 NAMES = ["n-B", "n-I", "TIME-B", "TIME-I", "O"]
 

@@ -8,9 +8,9 @@ import threading
 import numpy as np
 
 from cuseq._device import CPU
-from cuseq.selftest import _worker
+from cuseq.selftest import _runner
 from cuseq.selftest._checks import ON_CPU, Check
-from cuseq.selftest._table import print_table
+from cuseq.selftest._runner import print_table
 from tests.conftest import ROOT
 
 _poisoned = []
@@ -74,9 +74,9 @@ def test_one_failure_does_not_stop_the_rest(capsys):
 
 def test_a_check_that_hangs_is_ended(monkeypatch):
     hang, sound = checks_of(hanging, healthy)
-    with _worker.Worker("cpu") as worker:
+    with _runner.Worker("cpu") as worker:
         with monkeypatch.context() as impatient:
-            impatient.setattr(_worker, "TIMEOUT_SECONDS", 1)
+            impatient.setattr(_runner, "TIMEOUT_SECONDS", 1)
             assert worker.judge(hang) == ("FAILED", "no answer in 1 s")
         assert worker.judge(sound).result == "passed"
 
@@ -88,7 +88,7 @@ def test_a_row_is_printed_before_the_next_check_starts(monkeypatch, capsys):
         printed_before.append(capsys.readouterr().out)
         return "passed", ""
 
-    monkeypatch.setattr(_worker.Worker, "judge", judge)
+    monkeypatch.setattr(_runner.Worker, "judge", judge)
     print_table(checks_of(healthy, wrong), "cpu")
     assert printed_before[1].startswith("| numpy           | healthy | passed")
 

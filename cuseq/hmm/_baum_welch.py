@@ -1,19 +1,36 @@
-"""The hidden chain of a model, on one device: its sums, its best path and its update."""
+"""What the estimator's loop works with: a family's emissions, the hidden chain, and the monitor that stops it."""
 
-from typing import Any
+import collections
+from typing import Any, Protocol
 
 import numpy as np
 
 from cuseq._device import Array
 from cuseq._layout.integers import first
 from cuseq._ops import crf, hmm, segment
-from cuseq.hmm._emissions import Attributes
 from cuseq.hmm._observations import Observations
 from cuseq.hmm._parameters import normalised, prior
 
+Attributes = dict[str, Array]  # a model's fitted arrays, by their names
+
+
+class Emissions(Protocol):
+    """A model's emissions for some `Observations`, on their device. Neither method synchronises."""
+
+    attributes: Attributes
+
+    def log_densities(self) -> Array:
+        """(rows, states). The next call may overwrite it."""
+
+    def update(self, marginals: Array) -> None:
+        """The maximisation step, which replaces arrays and changes none. It may overwrite `marginals`."""
+
 
 class HiddenChain:
-    """It holds the first states' probabilities as one more row, above the transitions."""
+    """A model's chain of states, on one device: its sums, its best path and its update.
+
+    It holds the first states' probabilities as one more row, above the transitions.
+    """
 
     def __init__(self, model: Any, data: Observations) -> None:
         upload, states = data.device.upload, model.n_components
@@ -67,3 +84,63 @@ class HiddenChain:
     def _run(self, operation: Any, log_densities: Array, *arguments: Any, **options: Any) -> Any:
         device, chain = self._data.device, hmm.log_chain(self._chances)
         return operation.run(device, device.contiguous(log_densities), self._data.lod, chain, *arguments, **options)
+
+
+class ConvergenceMonitor:
+    """A model's `monitor_`, which records the log-likelihoods of a fit and says when to stop.
+
+    To stop by another rule, override `converged` in a subclass, and assign an instance to `monitor_` before `fit`.
+
+    Args:
+        tol: A fit stops when an iteration gains less log-likelihood than this.
+        n_iter: The most iterations.
+        verbose: Whether `fit` shows a progress bar.
+
+    Attributes:
+        history: The log-likelihood before each iteration's update.
+        iter: The number of iterations that have run.
+
+    Examples:
+        >>> monitor = cuseq.hmm.ConvergenceMonitor(0.01, 10, False)
+        >>> monitor.iter, monitor.converged
+        (0, False)
+    """
+
+    def __init__(self, tol: float, n_iter: int, verbose: bool) -> None:
+        self.tol, self.n_iter, self.verbose = tol, n_iter, verbose
+        self.history: collections.deque[float] = collections.deque()
+        self.iter = 0
+
+    def report(self, log_prob: float) -> None:
+        """Record an iteration's log-likelihood.
+
+        Examples:
+            >>> monitor = cuseq.hmm.ConvergenceMonitor(0.01, 10, False)
+            >>> monitor.report(-7.5)
+            >>> list(monitor.history)
+            [-7.5]
+        """
+        self.history.append(log_prob)
+        self.iter += 1
+
+    @property
+    def converged(self) -> bool:
+        """Whether the last iteration gained less than `tol`. As in hmmlearn, it is also true after `n_iter` of them.
+
+        Examples:
+            >>> monitor = cuseq.hmm.ConvergenceMonitor(0.01, 10, False)
+            >>> monitor.report(-7.5)
+            >>> monitor.report(-7.499)
+            >>> monitor.converged
+            True
+        """
+        return self.iter == self.n_iter or (len(self.history) > 1 and self.history[-1] - self.history[-2] < self.tol)
+
+    def __repr__(self) -> str:
+        settings = f"tol={self.tol}, n_iter={self.n_iter}, verbose={self.verbose}"
+        return f"{type(self).__name__}({settings}, iter={self.iter}, history={list(self.history)})"
+
+    def _reset(self) -> None:
+        """Under hmmlearn's name, so that its monitors work here too."""
+        self.history.clear()
+        self.iter = 0

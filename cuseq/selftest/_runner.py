@@ -1,15 +1,43 @@
-"""Checks run in another process, since a faulty kernel may hang its process or corrupt its CUDA context."""
+"""Runs the checks, and prints a row of a Markdown table as each finishes.
+
+They run in another process, since a faulty kernel may hang its process or corrupt its CUDA context.
+"""
 
 import multiprocessing
 import signal
+import time
+from collections import Counter
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from cuseq.selftest._checks import Check
-from cuseq.selftest._judge import FAILED, Outcome, judge
+from cuseq.selftest._judge import FAILED, PASSED, SKIPPED, Outcome, judge
 
 TIMEOUT_SECONDS = 45  # for starting, compiling and running one check
 _SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+
+
+def print_table(checks: Sequence[Check], device: str) -> int:
+    """Run the checks, print their table, and return the exit status."""
+    widths = [15, max(len(check.title) for check in checks), 7, 7, 14]
+
+    def print_row(*cells: str) -> None:
+        padded = (cell.replace("|", "/").ljust(width) for cell, width in zip(cells, widths, strict=True))
+        print(f"| {' | '.join(padded)} |", flush=True)
+
+    print()
+    print_row("implementation", "check", "result", "seconds", "note")
+    print_row(*("-" * width for width in widths))
+    counts: Counter[str] = Counter()
+    with Worker(device) as worker:
+        for check in checks:
+            start = time.monotonic()
+            result, note = worker.judge(check)
+            print_row(check.implementation, check.title, result, f"{time.monotonic() - start:.1f}", note)
+            counts[result] += 1
+    print(f"\n{counts[PASSED]} passed, {counts[FAILED]} failed, {counts[SKIPPED]} skipped")
+    return 0 if counts[PASSED] and not counts[FAILED] else 1
 
 
 class Worker:
