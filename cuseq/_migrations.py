@@ -1,6 +1,7 @@
-"""What opens the objects that earlier releases stored. Each function takes a stored state, and returns today's.
+"""What opens the objects that earlier releases stored.
 
 Format 1 is that of release 0.1, and format 2 that of release 0.2. `tests/releases` holds pickles of both.
+A function that is named for a class takes its stored state, and returns today's.
 """
 
 from typing import Any
@@ -21,3 +22,12 @@ def recurrent_module(state: State, mode: str) -> State:
 def crf_module(state: State) -> State:
     """A `cuseq.torch.CRF`. Up to format 2 it took any mask, and had no `strict_mask`."""
     return {"strict_mask": False} | state
+
+
+def sampler_lacks_lengths(state: State) -> bool:
+    """Whether a `TokenBatchSampler` came from format 1. No constructor can rebuild it, so it is stored as it is.
+
+    That format, and a subclass in any format, stores a `cuseq._layout.sampling.Schedule`. So that class keeps its
+    module, its name and the names of its attributes.
+    """
+    return "_constructor" not in state

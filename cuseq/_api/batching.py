@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, NoReturn, SupportsIndex, cast
 
 import numpy as np
 
+from cuseq import _migrations
+from cuseq._api.forms import as_ragged
 from cuseq._device import Array, device_of
 from cuseq._layout.balancing import balanced, checked_cost, whole_costs
 from cuseq._layout.integers import Integers, checked_lengths, first, integers, offsets_of, ranges, whole_number
@@ -110,15 +112,16 @@ class PackedRows(NamedTuple):
     max_seqlen: int
 
 
-def fill_packs(x: Ragged, packs: Ragged, capacity: int, *, fill: Any = 0) -> PackedRows:
+def fill_packs(x: Any, packs: Ragged, capacity: int, *, fill: Any = 0, lengths: Any = None) -> PackedRows:
     """Copy sequences into fixed-size rows, one row for each pack.
 
     Args:
-        x: The sequences, with one level of offsets.
+        x: A `Ragged` with one level of offsets or, with `lengths`, a flat or padded array, as in `rolling`.
         packs: The indices of the sequences in each pack: the result of `pack`, or a selection from it. Packs on a GPU
             cost one synchronisation.
         capacity: The number of tokens in a row.
         fill: The value that pads the end of a row.
+        lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`.
 
     Returns:
         A `PackedRows`, whose arrays are on the same device as `x`.
@@ -136,27 +139,32 @@ def fill_packs(x: Ragged, packs: Ragged, capacity: int, *, fill: Any = 0) -> Pac
         >>> rows.position_ids
         array([[0, 1, 2, 0],
                [0, 1, 0, 0]])
+        >>> lengths = [1, 2, 1]
+        >>> cuseq.fill_packs(np.array([5, 6, 7, 8]), cuseq.pack(lengths, 2), 2, lengths=lengths).values.tolist()
+        [[6, 7], [5, 8]]
     """
-    for name, given in {"x": x, "packs": packs}.items():
-        if not isinstance(given, Ragged) or len(require_ragged(name, given).lod.levels) > 1:
-            raise TypeError(f"{name} must be a Ragged with one level of offsets")
+    x, _ = as_ragged("x", x, lengths)
+    if len(x.lod.levels) > 1:
+        raise TypeError("x must be a Ragged with one level of offsets")
+    if not isinstance(packs, Ragged) or len(require_ragged("packs", packs).lod.levels) > 1:
+        raise TypeError("packs must be a Ragged with one level of offsets")
     indices = integers("packs", packs.values)
     capacity = whole_number("capacity", capacity, least=1)
     rows.check_index(indices, len(x), "packs.values")
     if len(packs) * capacity >= 2**31:
         raise ValueError(f"cu_seqlens is int32, too small for {len(packs)} packs of {capacity}; fill fewer at a time")
-    lengths = x.lengths[indices]
-    spare = capacity - np.diff(offsets_of(lengths)[packs.offsets])
+    chosen_lengths = x.lengths[indices]
+    spare = capacity - np.diff(offsets_of(chosen_lengths)[packs.offsets])
     if spare.min(initial=0) < 0:
         at = first(spare < 0)
         raise ValueError(f"pack {at} has {capacity - spare[at]} tokens, more than the capacity {capacity}")
-    tokens = Ragged(rows.gather(x.values, ranges(x.offsets[indices], lengths)), offsets_of(capacity - spare))
+    tokens = Ragged(rows.gather(x.values, ranges(x.offsets[indices], chosen_lengths)), offsets_of(capacity - spare))
     values = tokens.to_padded(fill, width=capacity)
     # Each pack's padding is inserted as one more sequence, after the pack's last.
     ends = packs.offsets[1:][spare > 0]
     with device_of(values) as device:
         flat = values.reshape(len(packs) * capacity, *values.shape[2:])
-        padded = Ragged(flat, offsets_of(np.insert(lengths, ends, spare[spare > 0])))
+        padded = Ragged(flat, offsets_of(np.insert(chosen_lengths, ends, spare[spare > 0])))
         owners = rows.gather(device.upload(np.insert(indices, ends, -1)), padded.segment_ids())
         positions, owners = (ids.reshape(len(packs), capacity) for ids in (padded.position_ids(), owners))
         return PackedRows(values, positions, owners, padded.cu_seqlens(), padded.max_seqlen())
@@ -240,11 +248,7 @@ class TokenBatchSampler:
             >>> batch_sampler.sampler is batch_sampler
             True
         """
-        return vars(self).get("sampler", self)
-
-    @sampler.setter
-    def sampler(self, sampler: Any) -> None:
-        vars(self)["sampler"] = sampler
+        return self
 
     def set_epoch(self, epoch: int, *, step: int = 0) -> None:
         """Choose the epoch, and so the order, that the next iteration yields.
@@ -279,8 +283,8 @@ class TokenBatchSampler:
         return (samples[start:stop].tolist() for start, stop in pairwise(offsets[self._step :].tolist()))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        # A subclass has its own constructor, and a sampler from a 0.1 pickle has a schedule but no lengths.
-        if type(self) is TokenBatchSampler and hasattr(self, "_constructor"):
+        # A subclass has its own constructor.
+        if type(self) is TokenBatchSampler and not _migrations.sampler_lacks_lengths(vars(self)):
             return self._constructor, (), {name: value for name, value in vars(self).items() if name not in _REBUILT}
         make, *rest = cast("tuple[Any, ...]", super().__reduce_ex__(2))
         # The usual way to make the object would go by `__class__`.

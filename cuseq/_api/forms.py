@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuseq._device import Array, Device
+from cuseq._device import Array, Device, device_of
 from cuseq._interop import as_array
 from cuseq._layout.lod import LoD, check_grid, check_rows, check_same_offsets, dense_lod, lod_of_lengths
 from cuseq._ops import rows
@@ -102,6 +102,16 @@ def unwrap_any_rows(name: str, x: Any, lengths: Any) -> tuple[Array, Form]:
     except ValueError as error:
         raise ValueError(f"{error}{_other_reading(name, array, lod)}") from None
     return array, Form(lod, width=array.shape[1] if is_padded else None)
+
+
+def as_ragged(name: str, x: Any, lengths: Any) -> tuple[Ragged, Form | None]:
+    """`x` as a `Ragged`, and its form if it was an array. An array gets one level: the last, if `lengths` has more."""
+    if lengths is None and isinstance(x, Ragged):
+        return require_ragged(name, x), None
+    array, form = unwrap_any_rows(name, x, lengths)
+    lod = form.lod if len(form.lod.levels) == 1 else LoD(form.lod.offsets)
+    with device_of(array) as device:
+        return Ragged(form.flat(device, array), lod), form
 
 
 def ragged_values(name: str, x: Any, features: int | None) -> Array:

@@ -35,6 +35,8 @@ def linear_scan(x: Any, decay: Any, *, initial: Any = None, reverse: bool = Fals
         >>> rewards = cuseq.Ragged.from_list([[0.0, 0.0, 8.0], [1.0, 2.0]])
         >>> cuseq.linear_scan(rewards, 0.5, reverse=True).tolist()  # discounted returns
         [[2.0, 4.0, 8.0], [2.0, 2.0]]
+        >>> cuseq.linear_scan(rewards.values, 0.5, lengths=[3, 2]).tolist()
+        [0.0, 0.0, 8.0, 1.0, 2.5]
     """
     array, form = unwrap_any_rows("x", x, lengths)
     _check_real("x", array)

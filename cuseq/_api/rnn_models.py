@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,15 +23,6 @@ from cuseq._ops.rnn import StackWeights
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-T = TypeVar("T")
-
-
-class overridable_property(functools.cached_property[T]):
-    """An uncached property that instances may assign to, since a user's subclass may have an attribute of that name."""
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else self.func(instance)
-
 
 class Stack:
     """The base of `GRU` and `LSTM`. Copies and pickles call the constructor with the weights and `_options`."""
@@ -39,7 +30,7 @@ class Stack:
     _is_quantized = False
 
     def __init__(
-        self, cell: rnn.Cell, weights: rnn.StackWeights, peepholes: StackPeepholes | None, reverse: bool, tf32: bool
+        self, cell: rnn.Cell, weights: StackWeights, peepholes: StackPeepholes | None, reverse: bool, tf32: bool
     ) -> None:
         self._options: dict[str, Any] = {"reverse": reverse, "tf32": tf32}
         check, layers = checked_stack(weights, peepholes, cell.gates)
@@ -47,7 +38,7 @@ class Stack:
             self._layers = tuple(rnn.keep(device, rnn.Layer(cell, each, reverse, tf32)) for each in layers)
         self._check = Checker.of("w_hh", self._layers[0].directions[0].w_hh, cell.gates)
 
-    @overridable_property
+    @property
     def weights(self) -> list[list[tuple[Array, ...]]]:
         """A copy of the weights, nested as the constructor takes them. Changing the copy does not change the model.
 
@@ -59,7 +50,7 @@ class Stack:
         with self._check.device:
             return self._weights(lambda array: array.copy())
 
-    @overridable_property
+    @property
     def hidden_size(self) -> int:
         """The number of hidden units in each direction, H.
 
@@ -69,7 +60,7 @@ class Stack:
         """
         return self._check.hidden
 
-    @overridable_property
+    @property
     def num_layers(self) -> int:
         """The number of layers.
 
@@ -79,7 +70,7 @@ class Stack:
         """
         return len(self._layers)
 
-    @overridable_property
+    @property
     def bidirectional(self) -> bool:
         """Whether each layer has two directions.
 
@@ -89,7 +80,7 @@ class Stack:
         """
         return len(self._layers[0].directions) == 2
 
-    @overridable_property
+    @property
     def dtype(self) -> np.dtype[Any]:
         """The dtype of the weights. The input must have the same dtype, and the results do.
 
@@ -99,7 +90,7 @@ class Stack:
         """
         return self._layers[0].directions[0].w_hh.dtype
 
-    @overridable_property
+    @property
     def device(self) -> str:
         """The device that holds the weights: `"cpu"`, or a GPU such as `"cuda:0"`.
 
@@ -396,7 +387,7 @@ class LSTM(Stack):
         h0, c0 = pair("initial", initial, "(h0, c0)")
         return self._run(x, h0, c0, lengths)
 
-    @overridable_property
+    @property
     def peepholes(self) -> list[list[Array]] | None:
         """A copy of the peephole weights, nested as the constructor takes them, or None if the model has none.
 

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from cuseq._api.forms import as_ragged
 from cuseq._batch import Batch
 from cuseq._device import CPU, Array, common_device, device_named, device_of, is_array
 from cuseq._device.dtypes import is_untyped
 from cuseq._device.transfer import transfer
 from cuseq._interop import as_array, as_stored
 from cuseq._layout.integers import integers
-from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of
+from cuseq._layout.lod import LoD, as_lod, check_rows, lod_of_lengths, longest_of
 from cuseq._ops import rows
 from cuseq._ragged import Ragged, require_ragged
 from cuseq._ragged.arguments import as_rows
@@ -80,49 +81,61 @@ def scatter_rows(array: Array, index: Any, *, out: Array = None) -> Array:
         return rows.scatter(array, index, device.empty(array.shape, array.dtype) if out is None else out)
 
 
-def to_time_major(x: Ragged, *, reverse: bool = False) -> Array:
+def to_time_major(x: Any, *, reverse: bool = False, lengths: Any = None) -> Array:
     """Permute the rows of `x` into time-major order: the first row of every sequence, then every second row, and so on.
 
     Within a time step, longer sequences come first. `x.lod.plan(reverse)` describes the order.
 
     Args:
-        x: The sequences.
+        x: A `Ragged` or, with `lengths`, a flat or padded array, as in `rolling`.
         reverse: Whether each sequence starts from its last row.
+        lengths: The length of each sequence, or a `LoD`. Leave it out if `x` is a `Ragged`.
 
     Returns:
-        A flat array. It is `x.values` itself if no sequence has two rows, or if one sequence has all the rows and
+        A flat array. Flat values are not copied if no sequence has two rows, or if one sequence has all the rows and
             `reverse` is false.
 
     Examples:
         >>> x = cuseq.Ragged.from_list([[1, 2], [10, 20, 30]])
         >>> cuseq.to_time_major(x).tolist()
         [10, 1, 20, 2, 30]
+        >>> cuseq.to_time_major(x.values, lengths=[2, 3]).tolist()
+        [10, 1, 20, 2, 30]
     """
-    check_rows("x", len(require_ragged("x", x).values), x.lod)  # the caller may have reshaped the values in place
-    return x.values if _is_time_major(x.lod, reverse) else rows.to_time_major(x.values, x.lod, bool(reverse))
+    x, _ = as_ragged("x", x, lengths)
+    values, lod = x.values, x.lod
+    check_rows("x", len(values), lod)  # the caller may have reshaped the values in place
+    return values if _is_time_major(lod, reverse) else rows.to_time_major(values, lod, bool(reverse))
 
 
-def from_time_major(array: Array, lod: LoD, *, reverse: bool = False) -> Ragged:
+def from_time_major(array: Array, lod: LoD | None = None, *, reverse: bool = False, lengths: Any = None) -> Any:
     """Undo `to_time_major`: permute rows in time-major order back into their sequences.
 
     Args:
-        array: Any array whose rows are in the time-major order of `lod`.
-        lod: The offsets of the original sequences.
+        array: Any array whose rows are in the time-major order of the sequences.
+        lod: The offsets of the original sequences, if they were a `Ragged`.
         reverse: The value that was passed to `to_time_major`.
+        lengths: In place of `lod`, the length of each sequence, or a `LoD`, if the sequences were an array.
 
     Returns:
-        A `Ragged` with the offsets `lod`. In the cases where `to_time_major` makes no copy, nor does this function.
+        A `Ragged` with the offsets `lod` or, with `lengths`, a flat array. In the cases where `to_time_major` makes no
+            copy, nor does this function.
 
     Examples:
         >>> x = cuseq.Ragged.from_list([[1, 2], [10, 20, 30]])
         >>> doubled = 2 * cuseq.to_time_major(x)
         >>> cuseq.from_time_major(doubled, x.lod).tolist()
         [[2, 4], [20, 40, 60]]
+        >>> cuseq.from_time_major(doubled, lengths=[2, 3]).tolist()
+        [2, 4, 20, 40, 60]
     """
+    if (lod is None) == (lengths is None):
+        raise TypeError("from_time_major takes either lod or lengths")
     array = as_rows("array", array)
-    lod = as_lod(lod)
+    lod = as_lod(lod) if lengths is None else lod_of_lengths(lengths)
     check_rows("array", len(array), lod)
-    return Ragged(array if _is_time_major(lod, reverse) else rows.from_time_major(array, lod, bool(reverse)), lod)
+    values = array if _is_time_major(lod, reverse) else rows.from_time_major(array, lod, bool(reverse))
+    return Ragged(values, lod) if lengths is None else values
 
 
 def to_device(array: Any, device: str) -> Array:

@@ -94,7 +94,9 @@ def test_bad_packs_are_named():
         cuseq.fill_packs(x, cuseq.pack([1] * 4, 6), 6)
     with pytest.raises(ValueError, match="int32"):
         cuseq.fill_packs(x, cuseq.pack(x.lengths, 6), 2**31)
-    with pytest.raises(TypeError, match="x must be a Ragged"):
+    with pytest.raises(TypeError, match="x is not a Ragged, so it needs lengths="):
         cuseq.fill_packs(x.values, x, 6)
+    with pytest.raises(TypeError, match="x must be a Ragged with one level"):
+        cuseq.fill_packs(Ragged.from_list([[[1], [2]]]), x, 6)
     with pytest.raises(ValueError, match="max_sequences must be at least 1"):
         cuseq.pack([1], 6, max_sequences=0)

@@ -103,8 +103,6 @@ def test_frameworks_reach_set_epoch_through_the_sampler_attribute():
     twin.sampler.set_epoch(2)
     assert list(sampler) == epoch_of(LENGTHS, 4096, 1, epoch=0)[0]
     assert list(twin) == epoch_of(LENGTHS, 4096, 1, epoch=2)[0] != list(sampler)
-    sampler.sampler = twin
-    assert sampler.sampler is twin
 
 
 @either_count
