@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from cuseq._ops.segment.dtypes import KINDS
 from cuseq.torch._dtypes import widened
 from cuseq.torch._fallback import is_transforming
 from cuseq.torch._forms import column
-from cuseq.torch._segment.kinds import KINDS
 from cuseq.torch._tracing import is_readable
 
 
@@ -30,10 +30,10 @@ class Sequences:
         if operation == "all":
             return self._sum((values == 0).long()) == 0
         kind = KINDS[operation]
-        if kind.extreme:
-            positions = self._first_extremes(values, kind.extreme) - column(self.offsets[:-1], values)
+        if kind.gives_positions:
+            positions = self._first_extremes(values, kind.base) - column(self.offsets[:-1], values)
             return torch.where(column(self.lengths, values) > 0, positions, -1)
-        if kind.position:
+        if kind.base in ("min", "max"):
             return _rows_at(values, self._first_extremes(values.detach(), operation), _identity(values, operation))
         method = {"sum": self._sum, "mean": self._mean, "prod": self._product, "logsumexp": self._logsumexp}[operation]
         return method(widened(values)).to(values.dtype)

@@ -8,21 +8,23 @@ from torch import Tensor
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD
 from cuseq._ops import pooling, segment
+from cuseq._ops.segment.dtypes import KINDS
 from cuseq.torch._dtypes import widened
 from cuseq.torch._fallback import backward_fallback_reason, falls_back
 from cuseq.torch._forms import column
 from cuseq.torch._operations import arrays, lod_of, needs_gradients, operation, results
 from cuseq.torch._segment.fallback import Sequences
-from cuseq.torch._segment.kinds import KINDS
+
+_WITHOUT_GRADIENT = {"argmin": torch.int64, "argmax": torch.int64, "any": torch.bool, "all": torch.bool}
+_POSITION_OF = {"min": "argmin", "max": "argmax"}
 
 
 def reduce(values: Tensor, offsets: Tensor, reduction: str) -> Tensor:
-    kind = KINDS[reduction]
-    if kind.discrete is not None:
+    if reduction in _WITHOUT_GRADIENT:
         values = values.detach()
     if falls_back("segment_reduce", values):
         return Sequences(offsets, values.shape[0], values.device).reduce(values, reduction)
-    if kind.position and needs_gradients(values):
+    if reduction in _POSITION_OF and needs_gradients(values):
         return segment_extreme(values, offsets, reduction)[0]
     return segment_reduce(values, offsets, reduction)
 
@@ -59,7 +61,7 @@ def _by_formula(name: str, d_result: Tensor, kept: Any, offsets: Tensor, rows: i
         return along_rows(d_result)
     if name == "mean":
         return along_rows(d_result / as_column(offsets.diff().clamp(min=1)))
-    if KINDS[name].position:
+    if name in _POSITION_OF:
         is_chosen = along_rows(kept + as_column(offsets[:-1])) == as_column(torch.arange(rows, device=d_result.device))
         return torch.where(is_chosen, along_rows(d_result), 0)
     kept = widened(kept)
@@ -76,18 +78,19 @@ def _one_row_each(values: Tensor, offsets: Tensor, dtype: torch.dtype | None = N
 
 
 def _fake_reduce(values: Tensor, offsets: Tensor, reduction: str) -> Tensor:
-    return _one_row_each(values, offsets, KINDS[reduction].discrete)
+    return _one_row_each(values, offsets, _WITHOUT_GRADIENT.get(reduction))
 
 
 def _save_reduce(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     values, offsets, ctx.reduction = inputs
     ctx.rows = values.shape[0]
-    ctx.save_for_backward(None if KINDS[ctx.reduction].is_linear else values, offsets)
+    is_linear = KINDS[ctx.reduction].base == "sum"
+    ctx.save_for_backward(None if is_linear else values, offsets)
 
 
 def _reduce_gradients(ctx: Any, d_result: Tensor) -> tuple[Tensor, None, None]:
     kept, offsets = ctx.saved_tensors
-    if position := KINDS[ctx.reduction].position:  # in a graph that was recorded without gradients
+    if position := _POSITION_OF.get(ctx.reduction):  # in a graph that was recorded without gradients
         kept = reduce(kept, offsets, position)
     d_values = _gradient(ctx.reduction, d_result, kept, offsets, ctx.rows)
     d_offsets = d_reduction = None

@@ -5,17 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuseq._ops.segment.dtypes import REDUCTIONS
+from cuseq._ops.segment.dtypes import KINDS, REDUCTIONS
 from cuseq.torch._dtypes import FLOATS, HALVES, is_autocast
 from cuseq.torch._forms import Flat, Jagged, last_size
 from cuseq.torch._internals import untraced_shape
 from cuseq.torch._lengths import Form, check_has_rows, offsets_from, rows_and_form
 from cuseq.torch._segment import operations as along
-from cuseq.torch._segment.kinds import KINDS
 from cuseq.torch._tracing import as_fx_node, is_tracing
 
 _INTEGERS_AND_BOOL = torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 _COMPLEX = torch.complex64, torch.complex128
+# Autocast's own lists, for PyTorch's operations of these names.
+_WIDENED_ON_CPU = ("prod",)
+_WIDENED_ON_GPU = "sum", "prod", "logsumexp", "softmax"
 
 
 def segment_reduce(values: Tensor, lengths: Any, operation: str) -> Tensor:
@@ -100,7 +102,7 @@ def segment_repeat(values: Tensor, lengths: Any) -> Tensor:
         raise TypeError(
             "segment_repeat takes a plain tensor with one row for each sequence, and then lengths or a jagged tensor"
         )
-    _check_dtype("repeat", values.dtype)
+    _check_dtype("repeat", values.dtype, takes_complex=True)
     is_jagged = isinstance(lengths, Tensor) and lengths.is_nested
     form: Form = Jagged("lengths", lengths) if is_jagged else Flat(offsets_from(lengths, values))
     given, sequences = untraced_shape(values)[0], untraced_shape(form.offsets)[0] - 1
@@ -110,18 +112,20 @@ def segment_repeat(values: Tensor, lengths: Any) -> Tensor:
     return form.wrap(along.repeat(values, form.offsets, rows))
 
 
-def _check_dtype(operation: str, dtype: torch.dtype) -> None:
-    if not (dtype in FLOATS or dtype in _INTEGERS_AND_BOOL or (dtype in _COMPLEX and KINDS[operation].takes_complex)):
+def _check_dtype(operation: str, dtype: torch.dtype, takes_complex: bool) -> None:
+    if not (dtype in FLOATS or dtype in _INTEGERS_AND_BOOL or (takes_complex and dtype in _COMPLEX)):
         raise TypeError(f"{operation} cannot take values of {dtype}; convert them to floats or signed integers")
 
 
 def _dtype_for(operation: str, rows: Tensor) -> torch.dtype:
     """The dtype to convert the rows to. Sums and products are returned in it too."""
     kind, dtype = KINDS[operation], rows.dtype
-    _check_dtype(operation, dtype)
-    if dtype in _INTEGERS_AND_BOOL and kind.for_integers is not None:
-        return kind.for_integers
+    _check_dtype(operation, dtype, takes_complex=kind.base == "sum")
+    if dtype in _INTEGERS_AND_BOOL:
+        if kind.averages or kind.base == "logsumexp":
+            return torch.float64
+        return torch.int64 if kind.base in ("sum", "prod") else dtype
     if dtype in HALVES and is_autocast(rows):
-        is_widened = kind.is_widened_on_cpu if rows.device.type == "cpu" else kind.is_widened_on_gpu
-        return torch.float32 if is_widened else dtype
+        widened = _WIDENED_ON_CPU if rows.device.type == "cpu" else _WIDENED_ON_GPU
+        return torch.float32 if operation in widened else dtype
     return dtype
