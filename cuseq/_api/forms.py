@@ -9,7 +9,7 @@ from cuseq._interop import as_array
 from cuseq._layout.lod import LoD, check_grid, check_rows, check_same_offsets, dense_lod, lod_of_lengths
 from cuseq._ops import rows
 from cuseq._ragged import Ragged, require_ragged
-from cuseq._ragged.arguments import missing_features
+from cuseq._ragged.advice import missing_features
 
 
 class Form(NamedTuple):
@@ -121,7 +121,8 @@ def ragged_values(name: str, x: Any, features: int | None) -> Array:
     if features and values.shape == (0,):
         return values.reshape(0, features)
     if values.ndim != flat_axes:
-        raise ValueError(f"the values of {name} must have shape (rows{row}), not {values.shape}{missing_features(x)}")
+        hint = missing_features(values, x.lod)
+        raise ValueError(f"the values of {name} must have shape (rows{row}), not {values.shape}{hint}")
     check_rows(name, len(values), x.lod)  # the caller may have reshaped them in place
     return values
 

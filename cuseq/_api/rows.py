@@ -9,12 +9,11 @@ from cuseq._batch import Batch
 from cuseq._device import CPU, Array, common_device, device_named, device_of, is_array
 from cuseq._device.dtypes import is_untyped
 from cuseq._device.transfer import transfer
-from cuseq._interop import as_array, as_stored
+from cuseq._interop import as_array, as_rows, as_stored
 from cuseq._layout.integers import integers
 from cuseq._layout.lod import LoD, as_lod, check_rows, lod_of_lengths, longest_of
 from cuseq._ops import rows
 from cuseq._ragged import Ragged, require_ragged
-from cuseq._ragged.arguments import as_rows
 
 
 def gather_rows(array: Array, index: Any) -> Any:

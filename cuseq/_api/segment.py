@@ -4,14 +4,14 @@ from typing import Any
 
 from cuseq._api.forms import Form, as_ragged, unwrap_any_rows
 from cuseq._device import Array, device_of
-from cuseq._interop import as_array
+from cuseq._interop import as_array, as_rows
 from cuseq._layout.integers import whole_number
 from cuseq._layout.lod import check_rows, lod_of_lengths
 from cuseq._ops import segment
-from cuseq._ops.segment.dtypes import REDUCTIONS, RUNNING
-from cuseq._ragged import Ragged
-from cuseq._ragged.along import reduce, transform
-from cuseq._ragged.arguments import as_rows
+from cuseq._ops.segment import REDUCTIONS, RUNNING
+from cuseq._ragged import Ragged, ragged_like, sequences_in
+from cuseq._ragged.reductions import reduce
+from cuseq._ragged.transforms import transform
 
 _WIDEST = 2**62  # any wider window gives the same answer, and might not fit in 64 bits
 
@@ -53,7 +53,7 @@ def segment_reduce(values: Any, *arguments: Any, operation: str | None = None, l
         raise ValueError(f"operation must be one of {', '.join(REDUCTIONS)}, not {operation!r}")
     if lengths is None or isinstance(values, Ragged):
         x, _ = as_ragged("values", values, lengths)
-        return reduce(x, operation, len(x.lod.levels), False)
+        return ragged_like(x, reduce(sequences_in(x), operation, len(x.lod.levels), keepdims=False))
     values = as_rows("values", as_array("values", values))
     lod = lod_of_lengths(lengths)
     check_rows("values", len(values), lod)
@@ -84,7 +84,7 @@ def softmax(x: Any, axis: int = -1, *, lengths: Any = None) -> Any:
         [0.5, 0.5, 1.0]
     """
     x, form = as_ragged("x", x, lengths)
-    weights = transform(x, "softmax", axis)
+    weights = transform(sequences_in(x), "softmax", axis)
     return x.with_values(weights) if form is None else _in_form(form, weights)
 
 
@@ -101,7 +101,7 @@ def log_softmax(x: Any, axis: int = -1, *, lengths: Any = None) -> Any:
         [0.0, -1000.0, 0.0]
     """
     x, form = as_ragged("x", x, lengths)
-    log_weights = transform(x, "log_softmax", axis)
+    log_weights = transform(sequences_in(x), "log_softmax", axis)
     return x.with_values(log_weights) if form is None else _in_form(form, log_weights)
 
 
@@ -126,7 +126,7 @@ def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, *, keepdims: bo
         [1000.69, -inf, 3.0]
     """
     x, form = as_ragged("x", x, lengths)
-    sums = reduce(x, "logsumexp", axis, keepdims)
+    sums = ragged_like(x, reduce(sequences_in(x), "logsumexp", axis, keepdims))
     return _in_form(form, sums.values) if form is not None and isinstance(sums, Ragged) else sums
 
 

@@ -17,7 +17,7 @@ def check_name(name: object) -> None:
         raise TypeError(f"a field's name must be a string, not {name!r}")
 
 
-def unwrapped(
+def flat_fields(
     given: Mapping[str, Any], lod: LoD | None, per_sequence: Iterable[str]
 ) -> tuple[dict[str, Field], LoD | None, Depths]:
     """Return the fields as flat arrays, the offsets on which `lod` and every `Ragged` must agree, and the depths."""

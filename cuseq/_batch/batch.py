@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from cuseq._batch.arguments import check_name, checked_frame, shared_rows, unwrapped
+from cuseq._batch.arguments import check_name, checked_frame, flat_fields, shared_rows
 from cuseq._batch.arrow_tables import from_table, to_table
 from cuseq._batch.copying import Buffers, buffers_of, copy_fields
-from cuseq._batch.depths import Depths, depth_of, for_each_row, wrapped
+from cuseq._batch.depths import Depths, depth_of, for_each_row, under_its_levels
 from cuseq._batch.fields import Field, joined, rows_of_each, shared_device
 from cuseq._batch.grouping import grouped
 from cuseq._batch.indexing import located
@@ -27,10 +27,6 @@ from cuseq._layout.lod import LoD, as_lod, check_rows, longest_of
 from cuseq._layout.selection import join_sequences
 
 _NEVER_GROUPED = -1  # the `data_id` of a batch that always forms a group of its own
-
-
-class _NoLengthsError(ValueError, AttributeError):
-    """Also an `AttributeError`, which `hasattr` and `inspect.getmembers` expect a property to raise."""
 
 
 class Batch:
@@ -84,7 +80,7 @@ class Batch:
             per_sequence = fields.per_sequence if isinstance(fields, Batch) else ()
         if lod is None and isinstance(fields, Batch):
             lod = fields.lod
-        self._hold(*unwrapped(fields, None if lod is None else as_lod(lod), per_sequence))
+        self._hold(*flat_fields(fields, None if lod is None else as_lod(lod), per_sequence))
         self._data_id = whole_number("data_id", data_id, least=_NEVER_GROUPED)
         self._frame_shape = None if frame_shape is None else checked_frame(frame_shape)
         self._buffers: Buffers | None = None
@@ -146,6 +142,8 @@ class Batch:
     @classmethod
     def concat(cls, batches: Iterable[Batch]) -> Batch:
         """Join batches end to end. To leave a field out, `select` the others first.
+
+        A field with no rows is compatible with any dtype and row shape.
 
         Raises:
             ValueError: If the batches differ in their fields' names, dtypes, time zones or row shapes, or in their
@@ -253,7 +251,7 @@ class Batch:
             array([2, 1])
         """
         if self._lod is None:
-            raise _NoLengthsError("the batch has no offsets, and so no lengths; Batch.group_by makes sequences")
+            raise ValueError("the batch has no offsets, and so no lengths; Batch.group_by makes sequences")
         return self._lod.lengths
 
     @property
@@ -361,7 +359,8 @@ class Batch:
         A field of rows gives a column of lists, which are `large_list` if the offsets do not fit in int32. A field with
         one entry for each outermost sequence gives a plain column, as does every field of a batch without offsets.
         `data_id` and `frame_shape` are stored in the schema's metadata. Contiguous numbers on the host are not copied.
-        Fields on a GPU are downloaded, which synchronises.
+        Fields on a GPU are downloaded, which synchronises. An object array of integers or booleans is marked in its
+        column's metadata, so that `from_arrow` reads it back as objects, with `None` for each null.
 
         Raises:
             TypeError: If a field is sparse, has a dtype that Arrow lacks, or holds lists or dicts as objects.
@@ -389,7 +388,7 @@ class Batch:
         at 0. An index on a GPU costs one synchronisation, and a sparse field on a GPU synchronises too.
         """
         if isinstance(key, str):
-            return wrapped(self._field(key), self._lod, self._depths[key])
+            return under_its_levels(self._field(key), self._lod, self._depths[key])
         deepest = depth_of(self._lod)
         found = located(self._fields, self._lod, len(self), key, {deepest, *self._depths.values()})
         fields = dict(self._fields)

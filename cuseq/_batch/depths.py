@@ -11,7 +11,7 @@ import numpy as np
 from cuseq._batch.fields import Field, rows_of
 from cuseq._batch.sparse_ragged import ragged_of
 from cuseq._layout.lod import LoD
-from cuseq._ragged.axes import outer_levels
+from cuseq._layout.selection import outer_levels
 
 Depths: TypeAlias = Mapping[str, int]  # by the name of the field
 
@@ -28,7 +28,7 @@ def entries_at(lod: LoD, depth: int) -> int:
     return lod.levels[depth - 1].item(-1) if depth else len(lod)
 
 
-def wrapped(field: Field, lod: LoD | None, depth: int) -> Any:
+def under_its_levels(field: Field, lod: LoD | None, depth: int) -> Any:
     """The field as a `Ragged` with the levels that are above it, or as it is if there are none."""
     above = levels_above(lod, depth)
     return field if above is None else ragged_of(field, above)

@@ -8,12 +8,11 @@ import numpy as np
 from cuseq._device import CPU, Array, Device, common_device, device_of, sparse
 from cuseq._device.dtypes import is_untyped
 from cuseq._device.transfer import stays_on_host
-from cuseq._interop import strings
+from cuseq._interop import as_rows, strings
 from cuseq._interop.columns import column_values, is_column
 from cuseq._interop.zones import in_zone, zone_of
 from cuseq._layout.integers import Integers
 from cuseq._ops import rows
-from cuseq._ragged.arguments import as_rows
 
 Field: TypeAlias = Any
 

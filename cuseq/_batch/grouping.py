@@ -11,12 +11,12 @@ from cuseq._device.transfer import transfer
 from cuseq._interop.arrow_codes import coded, declared_ranks
 from cuseq._interop.arrow_reader import read_arrow
 from cuseq._interop.columns import as_arrow, holds_numpy, is_pandas_text, offers_arrow
+from cuseq._interop.foreign import as_features
 from cuseq._interop.ordinals import Ordinals, is_missing, ordinals_of
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
 from cuseq._ops.groups import group_rows
 from cuseq._ragged import Ragged
-from cuseq._ragged.arguments import read_values
 
 
 class _Column(NamedTuple):
@@ -53,7 +53,7 @@ def _read(label: str, column: Any, is_sort_key: bool) -> _Column:
         raise TypeError(f"{label} is a Ragged, but must have one entry for each row; pass its values")
     if not offers_arrow(column) or (holds_numpy(column) and not is_pandas_text(column)):
         field = as_field(label, column)
-        return _Column(field if sparse.is_sparse(field) else read_values(label, field))
+        return _Column(field if sparse.is_sparse(field) else as_features(label, field))
     array = as_arrow(label, column)
     text = coded(array, even_if_distinct=is_sort_key)
     values = text.strings() if text else read_arrow(label, array).split(levels=0)[0]

@@ -7,11 +7,20 @@ import numpy as np
 
 from cuseq._batch.depths import entries_at, levels_above
 from cuseq._batch.fields import Field, shared_device
-from cuseq._device import device_of, is_array
+from cuseq._device import device_of
 from cuseq._layout.lod import LoD, check_same_offsets
+from cuseq._layout.selection import check_same_sequences, outer_levels
 from cuseq._ragged import Ragged, require_ragged
-from cuseq._ragged.axes import check_same_sequences, outer_levels
-from cuseq._ragged.locating import EVERYTHING, Found, Part, checked_part, checked_positions, locate, unpaired_arrays
+from cuseq._ragged.locating import (
+    EVERYTHING,
+    Found,
+    Part,
+    check_no_mask_of_rows,
+    checked_part,
+    checked_positions,
+    locate,
+    unpaired_arrays,
+)
 
 
 def located(fields: Mapping[str, Field], lod: LoD | None, count: int, key: Any, depths: set[int]) -> dict[int, Found]:
@@ -24,9 +33,12 @@ def located(fields: Mapping[str, Field], lod: LoD | None, count: int, key: Any, 
             raise IndexError("the index is a Ragged, but the batch has no offsets")
         key = _checked_ragged(fields, lod, require_ragged("index", key))
         return {depth: _by_ragged(lod, key, depth) for depth in depths}
-    _reject_data_frame_indices(lod, count, key)
+    if isinstance(key, list) and key and isinstance(key[0], str):
+        raise IndexError("a batch takes one field's name at a time; for several, write batch.select(*names)")
     axes = 1 if lod is None else len(lod.levels) + 1
     outermost, *inner = _expanded(key if isinstance(key, tuple) else (key,), axes)
+    if lod is not None:
+        check_no_mask_of_rows(lod, outermost)
     if not isinstance(outermost, slice):
         outermost = checked_positions(outermost, count, "rows" if lod is None else "sequences")
     if isinstance(outermost, int):
@@ -37,18 +49,6 @@ def located(fields: Mapping[str, Field], lod: LoD | None, count: int, key: Any, 
         else Found(locate(LoD([0, count]), [0, outermost]).rows, None)  # the entries as one sequence
         for depth in depths
     }
-
-
-def _reject_data_frame_indices(lod: LoD | None, count: int, key: Any) -> None:
-    """Say what to write instead of a data frame's indices: a list of names, or a flat mask of rows."""
-    if isinstance(key, list) and key and isinstance(key[0], str):
-        raise IndexError("a batch takes one field's name at a time; for several, write batch.select(*names)")
-    is_mask = is_array(key) and key.dtype == bool and key.ndim == 1
-    if is_mask and lod is not None and len(key) != count and len(key) == lod.offsets[-1]:
-        raise IndexError(
-            f"the mask has {len(key)} entries, but there are {count} sequences; "
-            "for one boolean per row, write batch[Ragged(mask, batch.lod)]"
-        )
 
 
 def _expanded(parts: tuple[Any, ...], axes: int) -> list[Part]:

@@ -19,16 +19,15 @@ def ragged_of(field: Field, lod: LoD) -> Ragged:
     return SparseRagged(field, lod) if sparse.is_sparse(field) else Ragged(field, lod)
 
 
-def _needs_dense(self: Ragged, *arguments: Any, **options: Any) -> NoReturn:
-    raise TypeError("this needs dense values, but the field is sparse; use x.with_values(x.values.toarray())")
-
-
 class SparseRagged(Ragged):
     """A `Ragged` whose values are a CSR matrix. It supports indexing, `to_device` and `@`, but no arithmetic."""
 
     def __init__(self, values: sparse.Matrix, lod: LoD) -> None:
         check_rows("values", values.shape[0], lod)
         self._values, self._lod = values, lod
+
+    def _dense(self) -> NoReturn:
+        raise TypeError("this needs dense values, but the field is sparse; use x.with_values(x.values.toarray())")
 
     @property
     def device(self) -> str:
@@ -47,7 +46,7 @@ class SparseRagged(Ragged):
         parts = key if isinstance(key, tuple) else (key,)
         axes = len(self._lod.levels) + 1
         if len(parts) > axes or any(isinstance(part, Ragged) for part in parts):
-            _needs_dense(self)
+            return super().__getitem__(key)  # features and masks need dense values
         index, lod = locate(self._lod, [*map(checked_part, parts), *[EVERYTHING] * (axes - len(parts))])
         values = rows_of(self._values, slice(index, index + 1) if isinstance(index, int | np.integer) else index)
         return values if lod is None else SparseRagged(values, lod)
@@ -56,11 +55,3 @@ class SparseRagged(Ragged):
         weights = as_array("weights", weights)
         with common_device(values=self._values.data, weights=weights):
             return self.with_values(self._values @ weights)
-
-    # Every method that needs dense values. Operators and NumPy's functions go through the protocol methods.
-    tolist = ravel = to_padded = to_arrow = to_awkward = to_jagged = to_packed = _needs_dense
-    astype = copy = clip = round = _needs_dense
-    sum = prod = mean = var = std = min = max = argmin = argmax = any = all = _needs_dense
-    cumsum = cumprod = sort = argsort = _needs_dense
-    __setitem__ = __contains__ = __copy__ = _needs_dense
-    __array__ = __array_ufunc__ = __array_function__ = __cupy_override_elementwise_kernel__ = _needs_dense

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cuseq._device import Array
+from cuseq._device import Array, is_array
 from cuseq._device.find import is_cupy
 from cuseq._device.tensors import from_bfloat16_tensor
 from cuseq._interop import strings, times
@@ -31,6 +31,20 @@ def as_array(name: str, value: Any) -> Array:
 def as_stored(name: str, value: Any) -> Array:
     """Like `as_array`, for values that are only stored or copied. It keeps object dtypes and the byte order."""
     return value if type(value) is np.ndarray or is_cupy(type(value)) else to_numpy(name, value, as_values=True)
+
+
+def as_rows(name: str, value: Any) -> Array:
+    """Like `as_stored`, for an array of at least one dimension."""
+    array = as_stored(name, value)
+    if not array.ndim:
+        raise ValueError(f"{name} must have at least one dimension, its rows")
+    return array
+
+
+def as_features(name: str, value: Any) -> Array:
+    """Like `as_rows`, but an object array of arrays of one shape, such as a column of vectors, gives feature axes."""
+    array = as_rows(name, value)
+    return unboxed(name, array, as_values=True) if holds_arrays(array) else array
 
 
 def to_numpy(name: str, value: Any, *, as_values: bool, dtype: Any = None) -> NDArray[Any]:
@@ -101,6 +115,18 @@ def is_foreign_array(value: object) -> bool:
     return is_a(value, "torch", "Tensor") or is_column(value) or is_table(value) or is_a(value, "pyarrow", "Scalar")
 
 
+def is_sequence(entry: Any) -> bool:
+    """Whether it is a list, or an array of any library that is not a scalar."""
+    if is_array(entry) or is_foreign_array(entry):
+        return entry.ndim > 0 if hasattr(entry, "ndim") else hasattr(entry, "__len__")
+    return isinstance(entry, LISTS)
+
+
+def holds_arrays(array: Array) -> bool:
+    """Whether it is an object array of lists or arrays, which is how pandas keeps a column of them."""
+    return array.dtype.kind == "O" and array.size > 0 and is_sequence(array.flat[0])
+
+
 def check_dense(name: str, value: Any) -> None:
     if hasattr(value, "nnz"):
         raise TypeError(f"{name} is sparse, but must be dense; use .toarray(), or keep it as a field of a Batch")
@@ -143,7 +169,7 @@ def _from_lists(name: str, lists: Any, as_values: bool, dtype: Any = None) -> ND
     if times.holds_times(array):
         has_one_unit = {getattr(entry, "dtype", None) for entry in entries} == {array.dtype}
         return array if has_one_unit else times.cast(lists, array.dtype)  # NumPy has joined them with no check
-    if not kinds:
+    if not kinds:  # an empty list
         return array
     is_integer = [issubclass(kind, _INTEGERS) for kind in kinds]
     if array.dtype.kind == "f" and all(is_integer):

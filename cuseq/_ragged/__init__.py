@@ -1,6 +1,5 @@
-"""`Ragged`. The class is in `ragged.py`, and the other files hold the plain functions that its methods call."""
+"""`Ragged`. Only `ragged.py` knows the class; the other files compute on `Sequences`, its values and its `LoD`."""
 
-from cuseq._ragged.arguments import require_ragged
-from cuseq._ragged.ragged import Ragged
+from cuseq._ragged.ragged import Ragged, ragged_like, require_ragged, sequences_in
 
-__all__ = ["Ragged", "require_ragged"]
+__all__ = ["Ragged", "ragged_like", "require_ragged", "sequences_in"]

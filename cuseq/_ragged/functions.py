@@ -1,10 +1,8 @@
 """The NumPy functions and ufuncs that accept a `Ragged`. All others raise `TypeError`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,81 +11,77 @@ from cuseq._device.dtypes import is_untyped
 from cuseq._interop import as_array, strings, times
 from cuseq._interop.foreign import on_host
 from cuseq._layout.lod import check_same_offsets
+from cuseq._layout.selection import check_same_sequences
 from cuseq._ops import rows
-from cuseq._ragged.advice import check_options, unsupported
-from cuseq._ragged.along import reject_options, transform
-from cuseq._ragged.arguments import is_ragged
-from cuseq._ragged.arithmetic import matmul
-from cuseq._ragged.axes import axis_number, check_same_sequences, one_level_less, values_axis
-from cuseq._ragged.broadcasting import elementwise, is_operand, is_scalar, on_device_of
-from cuseq._ragged.joining import as_ragged, concatenate
+from cuseq._ragged.advice import reject_options, unsupported
+from cuseq._ragged.elementwise import astype, elementwise, is_operand, is_scalar, matmul, on_device_of
+from cuseq._ragged.indexing import get_item, set_item
+from cuseq._ragged.joining import as_sequences, concatenate
 from cuseq._ragged.locating import EVERYTHING, checked_part, checked_positions, rows_at
 from cuseq._ragged.quantiles import median, quantile
-from cuseq._ragged.reductions import order, skipping_nan
+from cuseq._ragged.reductions import reduce, skipping_nan
+from cuseq._ragged.sequences import Sequences, axis_number, one_level_less, values_axis
 from cuseq._ragged.shifts import diff, roll
 from cuseq._ragged.time_arithmetic import SCALINGS
+from cuseq._ragged.transforms import order, transform
 
-if TYPE_CHECKING:
-    from cuseq._ragged.ragged import Ragged
-
-_UFUNC_METHODS = {
-    ("add", "reduce"): "sum",
-    ("multiply", "reduce"): "prod",
-    ("minimum", "reduce"): "min",
-    ("maximum", "reduce"): "max",
-    ("logical_or", "reduce"): "any",
-    ("logical_and", "reduce"): "all",
-    ("add", "accumulate"): "cumsum",
-    ("multiply", "accumulate"): "cumprod",
+# The method of a `Ragged` that each of these calls.
+UFUNC_METHODS: dict[tuple[np.ufunc, str], str] = {
+    (np.add, "reduce"): "sum",
+    (np.multiply, "reduce"): "prod",
+    (np.minimum, "reduce"): "min",
+    (np.maximum, "reduce"): "max",
+    (np.logical_or, "reduce"): "any",
+    (np.logical_and, "reduce"): "all",
+    (np.add, "accumulate"): "cumsum",
+    (np.multiply, "accumulate"): "cumprod",
 }
 _RUNNING_EXTREMES: dict[np.ufunc, str] = {np.minimum: "cummin", np.maximum: "cummax"}
 # Such as `np.strings.isalpha`. They take no objects, which is how strings of very different lengths are kept.
 _STRING_UFUNCS = {f for name, f in vars(np.strings).items() if isinstance(f, np.ufunc) and not hasattr(np, name)}
 
 
-def call_function(x: Ragged, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Implement `x.__array_function__`."""
-    if function not in _FUNCTIONS:
-        raise unsupported(f"{function.__module__}.{function.__name__}", function.__name__, x)
-    first = arguments[0] if arguments else options.get("a", options.get("arr", x))
-    if function not in _WITH_ANY_FIRST and not is_ragged(first):
+def check_call(x: Sequences, function: Callable[..., Any], is_first_ragged: bool, options: dict[str, Any]) -> None:
+    """Raise unless this call of a NumPy function, of which `x` is an argument, has a ragged form."""
+    if function not in AS_METHODS and function not in ON_SEQUENCES:
+        raise unsupported(f"{function.__module__}.{function.__name__}", x.lod)
+    if not is_first_ragged and function not in _WITH_ANY_FIRST:
         raise TypeError(f"the first argument of {function.__name__} must be the Ragged")
-    check_options(function.__name__, options, x)
-    return _FUNCTIONS[function](*arguments, **options)
+    check_options(function.__name__, options)
 
 
-def call_ufunc(x: Ragged, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Implement `x.__array_ufunc__`."""
-    outs = options.pop("out", ())
+def check_options(function: str, options: dict[str, Any]) -> None:
+    """Raise for a keyword argument of NumPy's reductions that ours do not take."""
+    for name in options:
+        if name in ("where", "initial", "correction"):
+            raise TypeError(f"{function} of a Ragged does not take {name}=")
+
+
+def call_ufunc(x: Sequences, ufunc: np.ufunc, method: str, inputs: list[Any], outs: list[Any], **options: Any) -> Any:
+    """Any call of a ufunc that is not in `UFUNC_METHODS`. `x` is one of its operands."""
     if x.dtype.kind in "biuf" and ufunc in SCALINGS:  # numbers times a duration, which NumPy would make objects
-        inputs = tuple(map(times.as_numpy_time, inputs))
+        inputs = list(map(times.as_numpy_time, inputs))
     elif x.dtype == object and ufunc in _STRING_UFUNCS:
-        inputs = tuple(each.astype(np.dtypes.StringDType(coerce=False)) if each is x else each for each in inputs)
+        inputs = list(map(_objects_as_strings, inputs))
     if not all(map(is_operand, inputs)):
         return NotImplemented
-    if (ufunc.__name__, method) in _UFUNC_METHODS and inputs[0] is x and not outs:
-        check_options(f"{ufunc.__name__}.{method}", options, x)
-        return getattr(x, _UFUNC_METHODS[ufunc.__name__, method])(**{"axis": 0, **options})
     if ufunc in _RUNNING_EXTREMES and method == "accumulate":
         return _running_extreme(x, ufunc, outs or None, **options)
     if ufunc is np.matmul and not options:
         product = matmul(*inputs)
         return elementwise(np.positive, (product,), outs) if outs else product
     if method != "__call__" or ufunc.signature:
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        raise unsupported(name, name, x)
+        raise unsupported(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", x.lod)
     # On CuPy's arrays, NumPy's ufunc delegates to CuPy's of the same name.
     return elementwise(ufunc, inputs, outs, **options)
 
 
-def call_cupy_ufunc(ufunc: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Implement `__cupy_override_elementwise_kernel__`, whose positional arguments may end with the outputs."""
-    out = options.pop("out", None)
-    outs = arguments[ufunc.nin :] if out is None else (out,)
-    return elementwise(ufunc, arguments[: ufunc.nin], outs, **options)
+def _objects_as_strings(operand: Any) -> Any:
+    holds_objects = isinstance(operand, Sequences) and operand.dtype == object
+    return astype(operand, np.dtypes.StringDType(coerce=False), copy=False) if holds_objects else operand
 
 
-def _running_extreme(x: Ragged, ufunc: np.ufunc, out: Any, axis: Any = 0, dtype: Any = None) -> Ragged:
+def _running_extreme(x: Sequences, ufunc: np.ufunc, out: Any, axis: Any = 0, dtype: Any = None) -> Sequences:
     name = f"{ufunc.__name__}.accumulate"  # errors must use the name that the caller wrote, not "cummax"
     reject_options(name, out=out)
     values_axis(x, axis, name)
@@ -102,7 +96,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(a: Ragged, *arguments: Any, **options: Any) -> Any:
+    def call(a: Sequences, *arguments: Any, **options: Any) -> Any:
         with device_of(a.values):
             return a.with_values(function(a.values, *arguments, **options))
 
@@ -129,40 +123,40 @@ def _where(condition: Any, *choices: Any) -> Any:
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return _method("clip")(a, min if a_min is None else a_min, max if a_max is None else a_max, out)
+    return a.clip(min if a_min is None else a_min, max if a_max is None else a_max, out)
 
 
 def _sort(
-    a: Ragged, axis: int = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
+    a: Sequences, axis: int = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
 ) -> Any:
     return a.with_values(order(a, "sort", axis, descending))
 
 
 def _nan_total(operation: str) -> Callable[..., Any]:
-    def call(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    def call(a: Sequences, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
         return skipping_nan(a, operation, axis, dtype, out, keepdims)
 
     return call
 
 
 def _nan_extreme(operation: str) -> Callable[..., Any]:
-    def call(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    def call(a: Sequences, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
         return skipping_nan(a, operation, axis, None, out, keepdims)
 
     return call
 
 
-def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return a.astype(bool, copy=False).sum(axis, keepdims=keepdims)
+def _count_nonzero(a: Sequences, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return reduce(astype(a, bool, copy=False), "sum", axis, keepdims)
 
 
-def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
-    return a[(*[EVERYTHING] * axis_number(a, axis), indices)]
+def _take(a: Sequences, indices: Any, axis: int | None = None) -> Any:
+    return get_item(a, (*[EVERYTHING] * axis_number(a, axis), indices))
 
 
-def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+def _take_along_axis(arr: Sequences, indices: Any, axis: int = -1) -> Any:
     along = values_axis(arr, axis, "take_along_axis")
-    key = as_ragged("indices", indices, "arr", arr)
+    key = as_sequences("indices", indices, "arr", arr)
     check_compatible = check_same_offsets if along else check_same_sequences
     check_compatible("arr", arr.lod, "indices", key.lod)
     shape = arr.values.shape
@@ -172,29 +166,29 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
     if along:
         positions = checked_positions(positions, shape[along], "features")
     else:
-        positions = rows_at(arr.lod, positions, key.lengths * math.prod(key.values.shape[1:]))
+        positions = rows_at(arr.lod, positions, key.lod.lengths * math.prod(key.values.shape[1:]))
     grid = list(np.indices((shape[0] if along else 1, *shape[1:]), sparse=True))
     grid[along] = positions.reshape(key.values.shape)
     flat: Any = sum(index * math.prod(shape[at + 1 :]) for at, index in enumerate(grid))
     with device_of(arr.values):
         taken = rows.gather(arr.values.reshape(-1), flat.ravel()).reshape(flat.shape)
-    if along or is_ragged(indices):
-        return type(arr)(taken, key.lod)
-    return one_level_less(arr, taken.reshape(as_array("indices", indices).shape[:2] + taken.shape[1:]))
+    if along or isinstance(indices, Sequences):
+        return Sequences(taken, key.lod)
+    return one_level_less(arr.lod, taken.reshape(as_array("indices", indices).shape[:2] + taken.shape[1:]))
 
 
-def _flip(m: Any, axis: Any = None) -> Any:
+def _flip(m: Sequences, axis: Any = None) -> Any:
     axes = range(m.ndim) if axis is None else [axis_number(m, each) for each in np.atleast_1d(axis)]
-    return m[tuple(slice(None, None, -1) if each in axes else EVERYTHING for each in range(m.ndim))]
+    return get_item(m, tuple(slice(None, None, -1) if each in axes else EVERYTHING for each in range(m.ndim)))
 
 
 def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
-    if is_ragged(test_elements):
+    if isinstance(test_elements, Sequences):
         raise TypeError("test_elements must be a list or a plain array, not a Ragged")
     wanted = [test_elements] if is_scalar(test_elements) else test_elements
     if isinstance(wanted, Iterable) and not hasattr(wanted, "__array__"):
         wanted = list(wanted)  # NumPy would take a set or a generator for a single object
-    values, among = times.in_common_unit([element.values, on_device_of("test_elements", wanted, "x", element)])
+    values, among = times.in_common_unit([element.values, on_device_of("test_elements", wanted, "x", element.values)])
     if values.dtype.hasobject and strings.holds_strings(values):  # NumPy would compare every pair
         is_among = np.frompyfunc(set(among.ravel().tolist()).__contains__, 1, 1)
         return element.with_values(is_among(values.astype(object, copy=False)) != invert)
@@ -216,17 +210,21 @@ def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: 
     return elementwise(np.isclose, (a, b), rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
+def _allclose(*arguments: Any, **options: Any) -> Any:
+    return reduce(_isclose(*arguments, **options), "all", None, keepdims=False)
+
+
 def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    if not (is_ragged(a1) and is_ragged(a2)) or a1.lod != a2.lod:
+    if not (isinstance(a1, Sequences) and isinstance(a2, Sequences)) or a1.lod != a2.lod:
         return False
     with device_of(a1.values):
-        left, right = times.in_common_unit([a1.values, on_device_of("a2", a2, "a1", a1)])
+        left, right = times.in_common_unit([a1.values, on_device_of("a2", a2, "a1", a1.values)])
         return np.array_equal(left, right, equal_nan=equal_nan)
 
 
-def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
-    filled = np.empty_like(a, dtype=dtype)
-    filled[...] = fill_value
+def _full_like(a: Sequences, fill_value: Any, dtype: Any = None) -> Any:
+    filled = _on_values(np.empty_like)(a, dtype=dtype)
+    set_item(filled, ..., fill_value)
     return filled
 
 
@@ -236,15 +234,18 @@ _SAME_AS_METHODS = (
     "sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all",
     "cumsum", "cumprod", "argsort", "round", "copy", "astype",
 )  # fmt: skip
-_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+# These call a method of their first argument, so that they honour a subclass.
+AS_METHODS: dict[Callable[..., Any], Callable[..., Any]] = {
     **{getattr(np, name): _method(name) for name in _SAME_AS_METHODS},
-    **{f: _on_values(f) for f in (np.zeros_like, np.ones_like, np.empty_like, np.nan_to_num, np.real, np.imag)},
     np.amin: _method("min"),
     np.amax: _method("max"),
     np.around: _method("round"),
-    np.allclose: lambda *arguments, **options: _isclose(*arguments, **options).all(),
-    np.array_equal: _array_equal,
     np.clip: _clip,
+}
+ON_SEQUENCES: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{f: _on_values(f) for f in (np.zeros_like, np.ones_like, np.empty_like, np.nan_to_num, np.real, np.imag)},
+    np.allclose: _allclose,
+    np.array_equal: _array_equal,
     np.concatenate: concatenate,
     np.count_nonzero: _count_nonzero,
     np.diff: diff,

@@ -1,41 +1,34 @@
 """Reading and writing through `x[...]`."""
 
-from __future__ import annotations
-
 import math
+import operator
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from cuseq._device import Array, common_device, device_of, is_array
+from cuseq._device import CPU, Array, common_device, device_of, is_array
 from cuseq._device.dtypes import is_untyped
 from cuseq._device.find import may_overlap
 from cuseq._interop import strings, times
 from cuseq._interop.foreign import to_numpy
 from cuseq._layout.integers import integers, offsets_of
 from cuseq._layout.lod import LoD, check_rows, check_same_offsets
-from cuseq._layout.selection import sliced_levels, take_sequences
+from cuseq._layout.selection import check_same_sequences, outer_levels, sliced_levels, take_sequences
 from cuseq._ops import rows, segment
-from cuseq._ragged.arguments import is_ragged
-from cuseq._ragged.axes import check_same_sequences, outer_levels
-from cuseq._ragged.broadcasting import is_scalar, lined_up, on_device_of
-from cuseq._ragged.index_advice import for_index
+from cuseq._ragged.elementwise import is_scalar, lined_up, on_device_of
 from cuseq._ragged.locating import (
     EVERYTHING,
     Found,
     checked_part,
     checked_positions,
     clamped,
-    entries_of,
     is_everything,
     locate,
     rows_at,
     unpaired_arrays,
 )
-
-if TYPE_CHECKING:
-    from cuseq._ragged.ragged import Ragged
+from cuseq._ragged.sequences import Sequences
 
 
 class _IndexArray(Protocol):
@@ -53,37 +46,45 @@ KeepsSequences: TypeAlias = (
 AnyIndex: TypeAlias = int | np.integer[Any] | tuple[Any, ...]
 
 
-def read(x: Ragged, key: Any) -> Any:
+def get_item(x: Sequences, key: Any) -> Any:
     """`x[key]`."""
-    values, lod = x.values, x.lod
-    check_rows("values", len(values), lod)  # the caller may have reshaped them in place
-    levels = lod.levels
-    entries = entries_of(levels[0], key) if type(key) is int or isinstance(key, np.integer) else None
-    if entries is None:
-        values, found = _resolve(x, key)
-    elif len(levels) == 1:
-        return values[entries]
-    else:
-        found = Found(*sliced_levels(levels[1:], entries))
+    check_rows("values", len(x.values), x.lod)  # the caller may have reshaped them in place
+    values, found = _picked_by(x, key, writing=False)
     picked = rows.gather(values, found.rows) if hasattr(found.rows, "ndim") else values[found.rows]
-    return picked if found.lod is None else type(x)(picked, found.lod)
+    return picked if found.lod is None else Sequences(picked, found.lod)
 
 
-def write(x: Ragged, key: Any, value: Any) -> None:
+def get_sequence(x: Sequences, index: SupportsIndex) -> Any:
+    """`x[index]`, several times as fast as `get_item`, since a loop over the sequences calls it for each."""
+    check_rows("values", len(x.values), x.lod)
+    levels = x.lod.levels
+    count = len(levels[0]) - 1
+    at = operator.index(index)
+    if not -count <= at < count:
+        raise IndexError(f"index {at} is out of range for {count} sequences")
+    at %= count
+    entries = slice(levels[0].item(at), levels[0].item(at + 1))
+    if len(levels) == 1:
+        return x.values[entries]
+    entries, lod = sliced_levels(levels[1:], entries)
+    return Sequences(x.values[entries], lod)
+
+
+def set_item(x: Sequences, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     check_rows("values", len(x.values), x.lod)
-    values, found = _resolve(x, key, writing=True)
+    values, found = _picked_by(x, key, writing=True)
     if isinstance(value, list | tuple) and values.dtype.kind in "iu":
         to_numpy("value", value, as_values=True, dtype=values.dtype)  # raises, as NumPy does, if one does not fit
     with device_of(values) as device:
         if found.lod is not None:
             shape = (int(found.lod.offsets[-1]), *values.shape[1:])
-            selection = x._plain_ragged(device.xp.broadcast_to(device.empty((), bool), shape), found.lod)
+            selection = Sequences(device.xp.broadcast_to(device.empty((), bool), shape), found.lod)
             value = lined_up("value", value, "the selection", selection)
-        elif is_ragged(value):
+        elif isinstance(value, Sequences):
             raise TypeError("value is a Ragged, but the selection is a plain array")
         elif not is_scalar(value):
-            value = on_device_of("value", value, "x", x)
+            value = on_device_of("value", value, "x", x.values)
         if is_array(value) and may_overlap(value, values):
             value = value.copy()  # CuPy's threads would race
         strings.check_width("value", value, values.dtype)
@@ -93,23 +94,14 @@ def write(x: Ragged, key: Any, value: Any) -> None:
             x.values[...] = values.reshape(x.values.shape)
 
 
-def _resolve(x: Ragged, key: Any, writing: bool = False) -> tuple[Array, Found]:
+def _picked_by(x: Sequences, key: Any, writing: bool) -> tuple[Array, Found]:
     """Return the values with their feature axes already indexed, and the rows that the key selects from them."""
-    try:
-        return _picked_by(x, key, writing)
-    except (IndexError, TypeError, ValueError) as error:
-        if advice := for_index(x, key):
-            error.args = (f"{error}; {advice}",)
-        raise
-
-
-def _picked_by(x: Ragged, key: Any, writing: bool) -> tuple[Array, Found]:
     key = key if isinstance(key, tuple) else (key,)
-    if key and is_ragged(key[0]):
+    if key and isinstance(key[0], Sequences):
         values, found = _by_ragged(x, key[0])
         features = _expanded(key[1:], values.ndim - 1)
     else:
-        ragged_axes = len(x.lod.levels) + 1
+        ragged_axes = x.levels + 1
         parts = _expanded(key, x.ndim)
         if any(part is None for part in parts[:ragged_axes]):
             raise IndexError(f"a new axis must come after axis {ragged_axes - 1}, among the features")
@@ -124,7 +116,7 @@ def _picked_by(x: Ragged, key: Any, writing: bool) -> tuple[Array, Found]:
 
 def _expanded(parts: tuple[Any, ...], ndim: int) -> list[Any]:
     """Expand the ellipsis, to return a checked index for each axis and None for each new axis."""
-    if any(is_ragged(part) for part in parts):
+    if any(isinstance(part, Sequences) for part in parts):
         raise IndexError("a Ragged index must come first, as in x[mask]")
     given = [part if part is None or part is ... else checked_part(part) for part in parts]
     gaps = [at for at, part in enumerate(given) if part is ...]
@@ -156,11 +148,11 @@ def _features(values: Array, parts: list[Any]) -> Array:
     return values
 
 
-def _by_ragged(x: Ragged, key: Ragged) -> tuple[Array, Found]:
-    if key.device != "cpu":
+def _by_ragged(x: Sequences, key: Sequences) -> tuple[Array, Found]:
+    if device_of(key.values) is not CPU:
         common_device(x=x.values, index=key.values)
     if is_untyped(key.values):
-        key = x._plain_ragged(np.empty(key.values.shape, np.int64), key.lod)
+        key = Sequences(np.empty(key.values.shape, np.int64), key.lod)
     if key.dtype == bool:
         return _by_mask(x, key)
     if key.dtype.kind not in "iu" or key.values.ndim != 1:
@@ -169,11 +161,11 @@ def _by_ragged(x: Ragged, key: Ragged) -> tuple[Array, Found]:
             f"but this has {key.dtype} rows of shape {key.values.shape[1:]}"
         )
     check_same_sequences("x", x.lod, "index", key.lod)
-    return x.values, Found(rows_at(x.lod, checked_part(key.values), key.lengths), key.lod)
+    return x.values, Found(rows_at(x.lod, checked_part(key.values), key.lod.lengths), key.lod)
 
 
-def _by_mask(x: Ragged, mask: Ragged) -> tuple[Array, Found]:
-    depth = len(mask.lod.levels)
+def _by_mask(x: Sequences, mask: Sequences) -> tuple[Array, Found]:
+    depth = mask.levels
     levels = x.lod.levels
     covered = mask.values.shape[1:]
     check_same_offsets("x", outer_levels(x.lod, depth), "mask", mask.lod)

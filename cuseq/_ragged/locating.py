@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -76,20 +76,11 @@ def rows_at(lod: LoD, positions: Any, counts: Integers) -> Integers:
     return lod.offsets[owners] + _checked_in_each(positions, lod.lengths[owners], owners)
 
 
-def entries_of(offsets: Integers, index: SupportsIndex) -> slice | None:
-    """The entries of one sequence, or None if it is out of range. This is a fast path for `locate`."""
-    count = len(offsets) - 1
-    at = operator.index(index)
-    if not -count <= at < count:
-        return None
-    at %= count
-    return slice(offsets.item(at), offsets.item(at + 1))
-
-
 def locate(lod: LoD, parts: Sequence[Part]) -> Found:
     """Apply an index to each level and to the rows. Contiguous rows are returned as a slice, which gives a view."""
     if all(is_everything(part) for part in parts):
         return Found(EVERYTHING, lod)
+    check_no_mask_of_rows(lod, parts[0])
     indices = _pick(range(len(lod)), parts[0], "sequences")
     has_axis = not isinstance(parts[0], int)
     levels: list[Integers] = []
@@ -113,6 +104,17 @@ def locate(lod: LoD, parts: Sequence[Part]) -> Found:
     else:
         rows = indices
     return Found(rows, LoD.from_lengths(*levels) if levels else None)
+
+
+def check_no_mask_of_rows(lod: LoD, outermost: Part) -> None:
+    """A data frame takes a flat mask with one boolean per row, so this is a common slip."""
+    if not isinstance(outermost, np.ndarray) or outermost.dtype != bool:
+        return
+    if len(outermost) != len(lod) and len(outermost) == lod.offsets[-1]:
+        raise IndexError(
+            f"the mask has {len(outermost)} entries, but there are {len(lod)} sequences; "
+            "for one boolean per row, index with Ragged(mask, x.lod)"
+        )
 
 
 def unpaired_arrays() -> IndexError:

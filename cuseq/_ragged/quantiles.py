@@ -1,9 +1,7 @@
 """`np.median` and `np.quantile`. Each interpolates between two rows, whose ranks depend only on the length."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +12,9 @@ from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
 from cuseq._ops import segment
-from cuseq._ragged.along import computing, reject_options, upload_column
-from cuseq._ragged.arguments import is_ragged
-from cuseq._ragged.regrouping import regrouped
-
-if TYPE_CHECKING:
-    from cuseq._ragged.ragged import Ragged
+from cuseq._ragged.advice import reject_options
+from cuseq._ragged.reductions import computing, regrouped, upload_column
+from cuseq._ragged.sequences import Sequences
 
 
 def _continuous(alpha: float, beta: float) -> Callable[[Array, Any], Array]:
@@ -47,7 +42,9 @@ _POSITIONS: dict[str, Callable[[Array, Any], Array]] = {
 }
 
 
-def median(a: Ragged, axis: Any = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False) -> Any:
+def median(
+    a: Sequences, axis: Any = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Any:
     reject_options("median", out=out)
     _check_ordered("median", a.dtype)
     if a.dtype.kind == "M":  # NumPy has no median of dates
@@ -61,7 +58,7 @@ def median(a: Ragged, axis: Any = None, out: None = None, overwrite_input: bool 
 
 
 def quantile(
-    a: Ragged,
+    a: Sequences,
     q: Any,
     axis: Any = None,
     out: None = None,
@@ -71,7 +68,7 @@ def quantile(
     *,
     weights: None = None,
 ) -> Any:
-    """Several quantiles are stacked along a new first axis, or returned in a list if each is a `Ragged`."""
+    """Several quantiles are stacked along a new first axis, or returned in a list if each is ragged."""
     reject_options("quantile", out=out, weights=weights)
     _check_ordered("quantile", a.dtype)
     q = q if isinstance(q, int | float) else on_host("q", q)
@@ -90,7 +87,7 @@ def quantile(
             results.append(wrap(_with_undefined_filled(device, found, values, lod, dtype)))
         if not np.ndim(q):
             return results[0]
-        return results if is_ragged(results[0]) else device.xp.stack(results)
+        return results if isinstance(results[0], Sequences) else device.xp.stack(results)
 
 
 def _check_ordered(operation: str, dtype: np.dtype[Any]) -> None:

@@ -1,27 +1,28 @@
-"""The `Ragged` class, which declares and documents every method. Plain functions in the other files do the work."""
+"""The `Ragged` class, which declares and documents every method. The other files do the work, on `Sequences`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from cuseq._device import Array, device_named, device_of
 from cuseq._device.transfer import transfer
-from cuseq._interop.foreign import for_pickle
+from cuseq._interop.foreign import as_features, as_rows, check_dense, for_pickle
+from cuseq._interop.nesting import Nulls
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD, as_lod, check_rows, lod_of_lengths, longest_of
-from cuseq._ragged import arithmetic, functions, indexing, reductions
-from cuseq._ragged.along import reduce, transform
-from cuseq._ragged.arguments import as_rows, explains_a_missing_lod, read_values
-from cuseq._ragged.arithmetic import operate, unary, update
-from cuseq._ragged.attribute_advice import for_attribute
+from cuseq._ragged import elementwise, functions, indexing, reductions, transforms
+from cuseq._ragged.advice import HINTS, explains_a_missing_lod, hint_for
 from cuseq._ragged.conversions import arrow_lists, awkward_lists, ids, padding, python_lists, torch_layouts
-from cuseq._ragged.conversions.nesting import Nulls
 from cuseq._ragged.conversions.padding import Side
 from cuseq._ragged.indexing import AnyIndex, KeepsSequences
-from cuseq._ragged.reductions import Axes
+from cuseq._ragged.reductions import Axes, reduce
+from cuseq._ragged.sequences import Sequences
+from cuseq._ragged.transforms import transform
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -59,10 +60,9 @@ class Ragged:
         self._lod = as_lod(lod)
         check_rows("values", len(self._values), self._lod)
 
-    @staticmethod
-    def _plain_ragged(values: Array, lod: LoD) -> Ragged:
-        """Make an intermediate result, which a subclass's constructor might reject. `is_ragged` looks for this name."""
-        return Ragged(values, lod)
+    def _dense(self) -> Sequences:
+        """Every method that needs dense values gets them here, so that a sparse field can refuse them all at once."""
+        return Sequences(self._values, self._lod)
 
     # Properties
 
@@ -144,7 +144,7 @@ class Ragged:
             >>> cuseq.Ragged.from_lengths(np.zeros((3, 8)), [2, 1]).size
             24
         """
-        return self._values.size
+        return math.prod(self._values.shape)
 
     def __len__(self) -> int:
         return len(self._lod)
@@ -163,7 +163,7 @@ class Ragged:
             >>> cuseq.Ragged.from_lengths(np.arange(5), [2, 0, 3]).tolist()
             [[0, 1], [], [2, 3, 4]]
         """
-        return cls(read_values("values", values), lod_of_lengths(lengths))
+        return cls(as_features("values", values), lod_of_lengths(lengths))
 
     @classmethod
     def from_list(cls, sequences: Iterable[Any], *, dtype: Any = None, levels: int | None = None) -> Self:
@@ -344,7 +344,7 @@ class Ragged:
             >>> cuseq.Ragged.from_lengths(np.arange(3), [2, 1]).tolist()
             [[0, 1], [2]]
         """
-        return python_lists.to_lists(self._values, self._lod)
+        return python_lists.to_lists(self._dense().values, self._lod)
 
     def ravel(self) -> Array:
         """Return all the values as a one-dimensional array, which is a view if they are contiguous.
@@ -354,7 +354,7 @@ class Ragged:
             array([1, 2, 3, 4, 5, 6])
         """
         with device_of(self._values):
-            return self._values.ravel()
+            return self._dense().values.ravel()
 
     def to_padded(self, fill: Any = 0, *, width: int | None = None, mask: Any = None, side: Side = "right") -> Array:
         """Copy the sequences of the last level into a padded array.
@@ -381,7 +381,7 @@ class Ragged:
             array([[-1,  1,  2],
                    [-1, -1,  3]])
         """
-        return padding.to_padded(self._values, self._lod, fill, width, mask, side)
+        return padding.to_padded(self._dense().values, self._lod, fill, width, mask, side)
 
     def cu_seqlens(self) -> Array:
         """Return the offsets of the last level as flash-attention takes them: int32, on the device of the values.
@@ -444,7 +444,7 @@ class Ragged:
             >>> print(lists.type, lists.to_pylist())
             list<item: int64> [[1, 2], [3]]
         """
-        return arrow_lists.to_arrow(self._values, self._lod, large)
+        return arrow_lists.to_arrow(self._dense().values, self._lod, large)
 
     def to_awkward(self) -> Any:
         """Convert to an Awkward array on the same device, in which feature axes are regular. Numbers are not copied.
@@ -453,7 +453,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[1, 2], [3]]).to_awkward()
             <Array [[1, 2], [3]] type='2 * var * int64'>
         """
-        return awkward_lists.to_awkward(self._values, self._lod)
+        return awkward_lists.to_awkward(self._dense().values, self._lod)
 
     def to_jagged(self) -> Any:
         """Convert to a nested tensor of layout `torch.jagged`, which shares the values unless they are read-only.
@@ -465,7 +465,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[1, 2], [3]]).to_jagged().unbind()
             (tensor([1, 2]), tensor([3]))
         """
-        return torch_layouts.to_jagged(self._values, self._lod)
+        return torch_layouts.to_jagged(self._dense().values, self._lod)
 
     def to_packed(self) -> Any:
         """Convert to a PyTorch `PackedSequence` on the same device. Unpacking it restores the order of the sequences.
@@ -479,7 +479,7 @@ class Ragged:
             >>> packed.data, packed.batch_sizes
             (tensor([2, 1, 3]), tensor([2, 1]))
         """
-        return torch_layouts.to_packed(self._values, self._lod)
+        return torch_layouts.to_packed(self._dense().values, self._lod)
 
     # New values with the same offsets
 
@@ -524,7 +524,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[1, 2], [3]]).astype(np.float32).tolist()
             [[1.0, 2.0], [3.0]]
         """
-        return arithmetic.astype(self, dtype, copy)
+        return ragged_like(self, elementwise.astype(self._dense(), dtype, copy))
 
     def copy(self, order: str = "C") -> Self:
         """Return a `Ragged` with a copy of the values. The offsets never change, so they are shared.
@@ -540,7 +540,7 @@ class Ragged:
             ([[1, 2], [3]], [[0, 2], [0]])
         """
         with device_of(self._values):
-            return self.with_values(self._values.copy(order=order))
+            return self.with_values(self._dense().values.copy(order=order))
 
     def clip(self, min: Any = None, max: Any = None, out: Self | None = None) -> Self:
         """Limit the values to an interval. The bounds broadcast like the operands of arithmetic.
@@ -554,7 +554,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[-5, 2], [9]]).clip(0, 3).tolist()
             [[0, 2], [3]]
         """
-        return arithmetic.clip(self, min, max, out)
+        return _result(self, elementwise.clip(self._dense(), *map(sequences_in, (min, max, out))), out)
 
     def round(self, decimals: int = 0, out: Self | None = None) -> Self:
         """Round the values, as NumPy's `round` does.
@@ -567,7 +567,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[0.12, 1.58], [2.71]]).round(1).tolist()
             [[0.1, 1.6], [2.7]]
         """
-        return arithmetic.rounded(self, decimals, out)
+        return _result(self, elementwise.rounded(self._dense(), decimals, sequences_in(out)), out)
 
     # Reductions, scans and sorts. The parameters are in NumPy's order, because CuPy's functions pass them by position.
 
@@ -595,7 +595,7 @@ class Ragged:
             >>> int(x.sum())
             15
         """
-        return reduce(self, "sum", axis, keepdims, dtype, out)
+        return ragged_like(self, reduce(self._dense(), "sum", axis, keepdims, dtype, out))
 
     def prod(self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Any:
         """Return the product along an axis. An empty sequence gives 1.
@@ -606,7 +606,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[2, 3], [], [4]]).prod(axis=1)
             array([6, 1, 4])
         """
-        return reduce(self, "prod", axis, keepdims, dtype, out)
+        return ragged_like(self, reduce(self._dense(), "prod", axis, keepdims, dtype, out))
 
     def mean(self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Any:
         """Return the mean along an axis. An empty sequence gives NaN.
@@ -620,7 +620,7 @@ class Ragged:
             >>> (x - x.mean(axis=1, keepdims=True)).tolist()
             [[-1.0, 1.0], [0.0]]
         """
-        return reduce(self, "mean", axis, keepdims, dtype, out)
+        return ragged_like(self, reduce(self._dense(), "mean", axis, keepdims, dtype, out))
 
     def var(self, axis: Axes = None, dtype: Any = None, out: None = None, ddof: int = 0, keepdims: bool = False) -> Any:
         """Return the variance along an axis. An empty sequence gives NaN.
@@ -635,7 +635,7 @@ class Ragged:
             >>> x.var(axis=1, ddof=1)
             array([ 8., nan])
         """
-        return reductions.var_or_std(self, "var", axis, dtype, out, ddof, keepdims)
+        return ragged_like(self, reductions.var_or_std(self._dense(), "var", axis, dtype, out, ddof, keepdims))
 
     def std(self, axis: Axes = None, dtype: Any = None, out: None = None, ddof: int = 0, keepdims: bool = False) -> Any:
         """Return the standard deviation along an axis: the square root of `var`, which takes the same arguments.
@@ -644,7 +644,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[1, 5], [7]]).std(axis=1)
             array([2., 0.])
         """
-        return reductions.var_or_std(self, "std", axis, dtype, out, ddof, keepdims)
+        return ragged_like(self, reductions.var_or_std(self._dense(), "std", axis, dtype, out, ddof, keepdims))
 
     def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Any:
         """Return the minimum along an axis, which is NaN if any of the values is NaN.
@@ -656,7 +656,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[2.0, 1.0], [], [3.0]]).min(axis=1)
             array([ 1., inf,  3.])
         """
-        return reduce(self, "min", axis, keepdims, out=out)
+        return ragged_like(self, reduce(self._dense(), "min", axis, keepdims, out=out))
 
     def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Any:
         """Return the maximum along an axis, which is NaN if any of the values is NaN.
@@ -668,7 +668,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[2.0, 1.0], [], [3.0]]).max(axis=1)
             array([  2., -inf,   3.])
         """
-        return reduce(self, "max", axis, keepdims, out=out)
+        return ragged_like(self, reduce(self._dense(), "max", axis, keepdims, out=out))
 
     def argmin(self, axis: int | None = None, out: None = None, *, keepdims: bool = False, dtype: Any = None) -> Any:
         """Return the position of the first minimum along an axis. An empty sequence gives -1.
@@ -680,7 +680,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[5, 2, 2], [], [7]]).argmin(axis=1)
             array([ 1, -1,  0])
         """
-        return reductions.argmin_or_argmax(self, "argmin", axis, out, keepdims, dtype)
+        return ragged_like(self, reductions.argmin_or_argmax(self._dense(), "argmin", axis, out, keepdims, dtype))
 
     def argmax(self, axis: int | None = None, out: None = None, *, keepdims: bool = False, dtype: Any = None) -> Any:
         """Return the position of the first maximum along an axis. An empty sequence gives -1.
@@ -691,7 +691,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[2, 5, 5], [], [7]]).argmax(axis=1)
             array([ 1, -1,  0])
         """
-        return reductions.argmin_or_argmax(self, "argmax", axis, out, keepdims, dtype)
+        return ragged_like(self, reductions.argmin_or_argmax(self._dense(), "argmax", axis, out, keepdims, dtype))
 
     def any(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Any:
         """Return whether any value along an axis is non-zero. An empty sequence gives `False`.
@@ -703,7 +703,7 @@ class Ragged:
             >>> (x > 3).any(axis=1)
             array([ True, False, False])
         """
-        return reduce(self, "any", axis, keepdims, out=out)
+        return ragged_like(self, reduce(self._dense(), "any", axis, keepdims, out=out))
 
     def all(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Any:
         """Return whether every value along an axis is non-zero. An empty sequence gives `True`.
@@ -715,7 +715,7 @@ class Ragged:
             >>> (x < 3).all(axis=1)
             array([False,  True,  True])
         """
-        return reduce(self, "all", axis, keepdims, out=out)
+        return ragged_like(self, reduce(self._dense(), "all", axis, keepdims, out=out))
 
     def cumsum(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Self:
         """Return the cumulative sum along an axis. It restarts in each sequence.
@@ -726,7 +726,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[1, 2, 3], [4, 5]]).cumsum(axis=1).tolist()
             [[1, 3, 6], [4, 9]]
         """
-        return self.with_values(transform(self, "cumsum", axis, dtype, out))
+        return self.with_values(transform(self._dense(), "cumsum", axis, dtype, out))
 
     def cumprod(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Self:
         """Return the cumulative product along an axis. It restarts in each sequence.
@@ -737,7 +737,7 @@ class Ragged:
             >>> cuseq.Ragged.from_list([[1, 2, 3], [4, 5]]).cumprod(axis=1).tolist()
             [[1, 2, 6], [4, 20]]
         """
-        return self.with_values(transform(self, "cumprod", axis, dtype, out))
+        return self.with_values(transform(self._dense(), "cumprod", axis, dtype, out))
 
     def sort(
         self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
@@ -757,7 +757,7 @@ class Ragged:
             >>> x.tolist()
             [[1, 2, 3], [4, 5]]
         """
-        reductions.sort_in_place(self, axis, descending)
+        transforms.sort_in_place(self._dense(), axis, descending)
 
     def argsort(
         self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
@@ -773,7 +773,7 @@ class Ragged:
             >>> x[x.argsort()].tolist()
             [[10, 20, 30], [40, 50]]
         """
-        return self.with_values(reductions.order(self, "argsort", axis, descending))
+        return self.with_values(transforms.order(self._dense(), "argsort", axis, descending))
 
     # Indexing
 
@@ -788,11 +788,13 @@ class Ragged:
 
         A contiguous range of sequences is a view. A mask or an index on a GPU costs one synchronisation.
         """
-        return indexing.read(self, key)
+        if type(key) is int or isinstance(key, np.integer):
+            return ragged_like(self, indexing.get_sequence(self._dense(), key))
+        return ragged_like(self, indexing.get_item(self._dense(), _sequences_in_key(key)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Assign to the values that `x[key]` selects. `value` is broadcast against that selection."""
-        indexing.write(self, key, value)
+        indexing.set_item(self._dense(), _sequences_in_key(key), sequences_in(value))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -805,176 +807,199 @@ class Ragged:
     # Operators. Each calls its ufunc, which NumPy dispatches to `__array_ufunc__`.
 
     def __eq__(self, other: object) -> Self:  # type: ignore[override]
-        return operate(np.equal, self, other)
+        return _operate(np.equal, self, other)
 
     def __ne__(self, other: object) -> Self:  # type: ignore[override]
-        return operate(np.not_equal, self, other)
+        return _operate(np.not_equal, self, other)
 
     def __lt__(self, other: Any) -> Self:
-        return operate(np.less, self, other)
+        return _operate(np.less, self, other)
 
     def __le__(self, other: Any) -> Self:
-        return operate(np.less_equal, self, other)
+        return _operate(np.less_equal, self, other)
 
     def __gt__(self, other: Any) -> Self:
-        return operate(np.greater, self, other)
+        return _operate(np.greater, self, other)
 
     def __ge__(self, other: Any) -> Self:
-        return operate(np.greater_equal, self, other)
+        return _operate(np.greater_equal, self, other)
 
     def __add__(self, other: Any) -> Self:
-        return operate(np.add, self, other)
+        return _operate(np.add, self, other)
 
     def __radd__(self, other: Any) -> Self:
-        return operate(np.add, other, self)
+        return _operate(np.add, other, self)
 
     def __iadd__(self, other: Any) -> Self:
-        return update(np.add, self, other)
+        return _update(np.add, self, other)
 
     def __sub__(self, other: Any) -> Self:
-        return operate(np.subtract, self, other)
+        return _operate(np.subtract, self, other)
 
     def __rsub__(self, other: Any) -> Self:
-        return operate(np.subtract, other, self)
+        return _operate(np.subtract, other, self)
 
     def __isub__(self, other: Any) -> Self:
-        return update(np.subtract, self, other)
+        return _update(np.subtract, self, other)
 
     def __mul__(self, other: Any) -> Self:
-        return operate(np.multiply, self, other)
+        return _operate(np.multiply, self, other)
 
     def __rmul__(self, other: Any) -> Self:
-        return operate(np.multiply, other, self)
+        return _operate(np.multiply, other, self)
 
     def __imul__(self, other: Any) -> Self:
-        return update(np.multiply, self, other)
+        return _update(np.multiply, self, other)
 
     def __matmul__(self, other: Any) -> Self:
-        return operate(np.matmul, self, other)
+        return _operate(np.matmul, self, other)
 
     def __rmatmul__(self, other: Any) -> Self:
-        return operate(np.matmul, other, self)
+        return _operate(np.matmul, other, self)
 
     def __imatmul__(self, other: Any) -> Self:
-        return update(np.matmul, self, other)
+        return _update(np.matmul, self, other)
 
     def __truediv__(self, other: Any) -> Self:
-        return operate(np.true_divide, self, other)
+        return _operate(np.true_divide, self, other)
 
     def __rtruediv__(self, other: Any) -> Self:
-        return operate(np.true_divide, other, self)
+        return _operate(np.true_divide, other, self)
 
     def __itruediv__(self, other: Any) -> Self:
-        return update(np.true_divide, self, other)
+        return _update(np.true_divide, self, other)
 
     def __floordiv__(self, other: Any) -> Self:
-        return operate(np.floor_divide, self, other)
+        return _operate(np.floor_divide, self, other)
 
     def __rfloordiv__(self, other: Any) -> Self:
-        return operate(np.floor_divide, other, self)
+        return _operate(np.floor_divide, other, self)
 
     def __ifloordiv__(self, other: Any) -> Self:
-        return update(np.floor_divide, self, other)
+        return _update(np.floor_divide, self, other)
 
     def __mod__(self, other: Any) -> Self:
-        return operate(np.remainder, self, other)
+        return _operate(np.remainder, self, other)
 
     def __rmod__(self, other: Any) -> Self:
-        return operate(np.remainder, other, self)
+        return _operate(np.remainder, other, self)
 
     def __imod__(self, other: Any) -> Self:
-        return update(np.remainder, self, other)
+        return _update(np.remainder, self, other)
 
     def __pow__(self, other: Any) -> Self:
-        return operate(np.power, self, other)
+        return _operate(np.power, self, other)
 
     def __rpow__(self, other: Any) -> Self:
-        return operate(np.power, other, self)
+        return _operate(np.power, other, self)
 
     def __ipow__(self, other: Any) -> Self:
-        return update(np.power, self, other)
+        return _update(np.power, self, other)
 
     def __lshift__(self, other: Any) -> Self:
-        return operate(np.left_shift, self, other)
+        return _operate(np.left_shift, self, other)
 
     def __rlshift__(self, other: Any) -> Self:
-        return operate(np.left_shift, other, self)
+        return _operate(np.left_shift, other, self)
 
     def __ilshift__(self, other: Any) -> Self:
-        return update(np.left_shift, self, other)
+        return _update(np.left_shift, self, other)
 
     def __rshift__(self, other: Any) -> Self:
-        return operate(np.right_shift, self, other)
+        return _operate(np.right_shift, self, other)
 
     def __rrshift__(self, other: Any) -> Self:
-        return operate(np.right_shift, other, self)
+        return _operate(np.right_shift, other, self)
 
     def __irshift__(self, other: Any) -> Self:
-        return update(np.right_shift, self, other)
+        return _update(np.right_shift, self, other)
 
     def __and__(self, other: Any) -> Self:
-        return operate(np.bitwise_and, self, other)
+        return _operate(np.bitwise_and, self, other)
 
     def __rand__(self, other: Any) -> Self:
-        return operate(np.bitwise_and, other, self)
+        return _operate(np.bitwise_and, other, self)
 
     def __iand__(self, other: Any) -> Self:
-        return update(np.bitwise_and, self, other)
+        return _update(np.bitwise_and, self, other)
 
     def __or__(self, other: Any) -> Self:
-        return operate(np.bitwise_or, self, other)
+        return _operate(np.bitwise_or, self, other)
 
     def __ror__(self, other: Any) -> Self:
-        return operate(np.bitwise_or, other, self)
+        return _operate(np.bitwise_or, other, self)
 
     def __ior__(self, other: Any) -> Self:
-        return update(np.bitwise_or, self, other)
+        return _update(np.bitwise_or, self, other)
 
     def __xor__(self, other: Any) -> Self:
-        return operate(np.bitwise_xor, self, other)
+        return _operate(np.bitwise_xor, self, other)
 
     def __rxor__(self, other: Any) -> Self:
-        return operate(np.bitwise_xor, other, self)
+        return _operate(np.bitwise_xor, other, self)
 
     def __ixor__(self, other: Any) -> Self:
-        return update(np.bitwise_xor, self, other)
+        return _update(np.bitwise_xor, self, other)
 
     def __divmod__(self, other: Any) -> tuple[Self, Self]:
-        return operate(np.divmod, self, other)
+        return _operate(np.divmod, self, other)
 
     def __rdivmod__(self, other: Any) -> tuple[Self, Self]:
-        return operate(np.divmod, other, self)
+        return _operate(np.divmod, other, self)
 
     def __neg__(self) -> Self:
-        return unary(np.negative, self)
+        return _unary(np.negative, self)
 
     def __pos__(self) -> Self:
-        return unary(np.positive, self)
+        return _unary(np.positive, self)
 
     def __abs__(self) -> Self:
-        return unary(np.absolute, self)
+        return _unary(np.absolute, self)
 
     def __invert__(self) -> Self:
-        return unary(np.invert, self)
+        return _unary(np.invert, self)
 
     # The protocols of NumPy, CuPy, Arrow and Python
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return functions.call_ufunc(self, ufunc, method, inputs, options)
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Sequence[Any] = (), **options: Any
+    ) -> Any:
+        x = self._dense()
+        own_method = functions.UFUNC_METHODS.get((ufunc, method))
+        if own_method and inputs[0] is self and not out:
+            functions.check_options(f"{ufunc.__name__}.{method}", options)
+            return getattr(self, own_method)(**{"axis": 0, **options})
+        operands = list(map(sequences_in, inputs))
+        outs = list(map(sequences_in, out))
+        results = functions.call_ufunc(x, ufunc, method, operands, outs, **_sequences_in_options(options))
+        return _results(self, results, out)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Collection[type], arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
-        return functions.call_function(self, function, arguments, options)
+        x = self._dense()
+        first = arguments[0] if arguments else options.get("a", options.get("arr", self))
+        functions.check_call(x, function, isinstance(first, Ragged), options)
+        if function in functions.AS_METHODS:
+            return functions.AS_METHODS[function](*arguments, **options)
+        if function is np.concatenate:
+            arguments = (list(map(sequences_in, first)), *arguments[1:])
+        result = functions.ON_SEQUENCES[function](*map(sequences_in, arguments), **_sequences_in_options(options))
+        if isinstance(result, list):  # of several quantiles
+            return [ragged_like(self, each) for each in result]
+        return ragged_like(self, result)
 
-    def __cupy_override_elementwise_kernel__(self, kernel: Any, *arguments: Any, **options: Any) -> Any:
-        return functions.call_cupy_ufunc(kernel, arguments, options)
+    def __cupy_override_elementwise_kernel__(
+        self, kernel: Any, *arguments: Any, out: Any = None, **options: Any
+    ) -> Any:
+        """The positional arguments of a CuPy ufunc may end with its outputs."""
+        given = arguments if out is None else (*arguments[: kernel.nin], out)
+        plain = list(map(sequences_in, given))
+        results = elementwise.elementwise(kernel, plain[: kernel.nin], plain[kernel.nin :], **options)
+        return _results(self, results, given[kernel.nin :])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        raise TypeError(
-            "a Ragged is not a rectangular array; use x.to_list() for an array for each sequence, "
-            "x.lengths for their lengths, or cuseq.gather_rows(table, x) to look up embeddings"
-        )
+        return self._dense().__array__(dtype, copy)
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         """Export `to_arrow()` through Arrow's array interface, with large lists if the offsets need them."""
@@ -990,9 +1015,8 @@ class Ragged:
     if not TYPE_CHECKING:  # if a type checker saw `__getattr__`, it would accept every attribute
 
         def __getattr__(self, name: str) -> Any:
-            """Say what to write instead of an attribute that other libraries have."""
-            if advice := for_attribute(self, name):
-                raise AttributeError(f"a Ragged has no attribute {name!r}; {advice}")
+            if name in HINTS:
+                raise AttributeError(f"a Ragged has no attribute {name!r}; {hint_for(name, self._lod)}")
             return object.__getattribute__(self, name)  # raises the original error, which may come from a property
 
     def __copy__(self) -> Self:
@@ -1015,3 +1039,64 @@ class Ragged:
 
 # Pickles name the public class, so that they still load if this file moves.
 Ragged.__module__ = "cuseq"
+
+
+def require_ragged(name: str, x: object) -> Ragged:
+    """Return `x`, after checking that it is a `Ragged` of dense values."""
+    if not isinstance(x, Ragged):
+        raise TypeError(f"{name} must be a Ragged, not {type(x).__name__}; see Ragged.from_lengths and from_padded")
+    check_dense(f"{name}.values", x.values)
+    return x
+
+
+# The way to the other files, and back
+
+
+def sequences_in(value: Any) -> Any:
+    """A `Ragged` as `Sequences`, and anything else as it is."""
+    return value._dense() if isinstance(value, Ragged) else value
+
+
+def ragged_like(like: Ragged, result: Any) -> Any:
+    """`Sequences` in the class of `like`, and anything else as it is."""
+    return type(like)(result.values, result.lod) if type(result) is Sequences else result
+
+
+def _sequences_in_key(key: Any) -> Any:
+    return tuple(map(sequences_in, key)) if isinstance(key, tuple) else sequences_in(key)
+
+
+def _sequences_in_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: sequences_in(value) for name, value in options.items()}
+
+
+def _result(like: Ragged, result: Sequences, out: Any) -> Any:
+    """As in NumPy, a call that has filled `out` returns that very object."""
+    return ragged_like(like, result) if out is None else out
+
+
+def _results(like: Ragged, results: Any, outs: Sequence[Any]) -> Any:
+    """What a ufunc returns. It may have several results, and an `out` for any of them."""
+    if results is NotImplemented:
+        return results
+    if isinstance(results, tuple):
+        return tuple(_result(like, result, out) for result, out in itertools.zip_longest(results, outs))
+    return _result(like, results, outs[0] if outs else None)
+
+
+# Operators. These hide NumPy's annotations, which say that a ufunc returns a plain array.
+
+
+def _operate(ufunc: Any, left: Any, right: Any) -> Any:
+    """As NumPy's arrays do, defer to an operand whose `__array_ufunc__` is None."""
+    if getattr(left, "__array_ufunc__", True) is None or getattr(right, "__array_ufunc__", True) is None:
+        return NotImplemented
+    return ufunc(left, right)
+
+
+def _update(ufunc: Any, x: Ragged, other: Any) -> Any:
+    return ufunc(x, other, out=(x,))
+
+
+def _unary(ufunc: Any, x: Ragged) -> Any:
+    return ufunc(x)

@@ -1,9 +1,7 @@
 """`np.diff` and `np.roll`, which pair each row with another row of the same sequence."""
 
-from __future__ import annotations
-
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +10,15 @@ from cuseq._interop import times
 from cuseq._layout.integers import offsets_of, whole_number
 from cuseq._layout.lod import LoD, derived, longest_of
 from cuseq._ops import segment
-from cuseq._ragged.axes import values_axis
-from cuseq._ragged.broadcasting import is_scalar
-from cuseq._ragged.joining import as_ragged, concatenate
-
-if TYPE_CHECKING:
-    from cuseq._ragged.ragged import Ragged
+from cuseq._ragged.elementwise import elementwise, is_scalar
+from cuseq._ragged.indexing import get_item
+from cuseq._ragged.joining import as_sequences, concatenate
+from cuseq._ragged.sequences import Sequences, values_axis
 
 _ABSENT: Any = object()
 
 
-def diff(a: Ragged, n: int = 1, axis: int = -1, prepend: Any = _ABSENT, append: Any = _ABSENT) -> Ragged:
+def diff(a: Sequences, n: int = 1, axis: int = -1, prepend: Any = _ABSENT, append: Any = _ABSENT) -> Sequences:
     """Along the sequence axis, each sequence becomes `n` rows shorter, or empty."""
     n = whole_number("n", n)
     along = values_axis(a, axis, "diff")
@@ -41,10 +37,10 @@ def diff(a: Ragged, n: int = 1, axis: int = -1, prepend: Any = _ABSENT, append: 
         shorter = _a_row_shorter(lod)
         values = segment.diff(values, lod, shorter)
         lod = shorter
-    return type(x)(values, lod)
+    return Sequences(values, lod)
 
 
-def roll(a: Ragged, shift: Any, axis: Any = None) -> Ragged:
+def roll(a: Sequences, shift: Any, axis: Any = None) -> Sequences:
     """As in NumPy, shifts along the same axis are added together, and `axis=None` rolls the flattened values."""
     values = a.values
     with device_of(values) as device:
@@ -60,12 +56,14 @@ def _might_overflow(values: Array, n: int) -> bool:
     return times.holds_times(values) and times.magnitude(times.counts_of(values)) > times.LARGEST >> n
 
 
-def _checked_diff(x: Ragged, n: int, along: int) -> Ragged:
-    """The same differences through the operator, which raises if one does not fit."""
-    before = [slice(None)] * (len(x.lod.levels) + along)
+def _checked_diff(x: Sequences, n: int, along: int) -> Sequences:
+    """The same differences through `np.subtract`, which raises if one does not fit."""
+    before = [slice(None)] * (x.levels + along)
     length = x.values.shape[along] if along else longest_of(x.lod)
     for _ in range(min(n, length + 1)):
-        x = x[(*before, slice(1, None))] - x[(*before, slice(-1))]
+        later = get_item(x, (*before, slice(1, None)))
+        earlier = get_item(x, (*before, slice(-1)))
+        x = elementwise(np.subtract, (later, earlier))
     return x
 
 
@@ -73,17 +71,17 @@ def _a_row_shorter(lod: LoD) -> LoD:
     return derived(lod, "a row shorter", lambda: LoD(*lod.levels[:-1], offsets_of(np.maximum(lod.lengths - 1, 0))))
 
 
-def _joinable(name: str, part: Any, x: Ragged, along: int) -> Any:
+def _joinable(name: str, part: Any, x: Sequences, along: int) -> Any:
     """A scalar becomes one more row in each sequence of `x`, or one more feature in each row."""
     if not is_scalar(part):
-        return as_ragged(name, part, "a", x)
+        return as_sequences(name, part, "a", x)
     shape = list(x.values.shape)
     shape[along] = 1
     with device_of(x.values) as device:
         one = device.upload(np.array([part]))
         if along:
             return x.with_values(device.xp.broadcast_to(one, shape))
-        return device.xp.broadcast_to(one, (len(x.lengths), *shape))
+        return device.xp.broadcast_to(one, (len(x.lod.lengths), *shape))
 
 
 def _checked_shift(shift: Any) -> int:

@@ -11,6 +11,7 @@ from cuseq._batch.depths import depth_of
 from cuseq._batch.fields import Field, as_field, like
 from cuseq._batch.sparse_ragged import ragged_of
 from cuseq._device import Array, device_of, sparse
+from cuseq._device.dtypes import is_untyped
 from cuseq._device.tensors import from_tensor, to_tensor
 from cuseq._interop.foreign import check_no_gradient
 from cuseq._interop.strings import in_dtype_if_harmless
@@ -73,7 +74,7 @@ class Payload:
 
     def known_dtypes(self) -> dict[str, np.dtype[Any]]:
         """The dtypes of the fields that may come from lists, except for empty lists, which NumPy makes float64."""
-        return {name: field.dtype for name, field in self._lists.items() if len(field) or field.dtype != np.float64}
+        return {name: field.dtype for name, field in self._lists.items() if not is_untyped(field)}
 
     def fill_in_dtypes(self, dtypes: dict[str, np.dtype[Any]]) -> None:
         """Give each field that was an empty list the dtype that it has on the other ranks."""

@@ -11,10 +11,10 @@ from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import Integers, checked_lengths, first, offsets_of, ranges, whole_number
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import rows, segment
-from cuseq._ragged import Ragged, require_ragged
-from cuseq._ragged.arguments import missing_features
-from cuseq._ragged.broadcasting import on_device_of
+from cuseq._ragged import Ragged, ragged_like, require_ragged, sequences_in
+from cuseq._ragged.advice import missing_features
 from cuseq._ragged.conversions.padding import fill_in_dtype
+from cuseq._ragged.elementwise import on_device_of
 from cuseq._ragged.joining import concatenate
 
 
@@ -70,7 +70,7 @@ def sequence_concat(input: Sequence[Ragged], name: str | None = None) -> Ragged:
     if not isinstance(input, list | tuple) or not input:
         raise TypeError("input must be a list of one Ragged or more")
     parts = [require_ragged(f"input[{n}]", part) for n, part in enumerate(input)]
-    return concatenate(parts, len(parts[0].lod.levels))
+    return ragged_like(parts[0], concatenate(map(sequences_in, parts), len(parts[0].lod.levels)))
 
 
 def sequence_expand(x: Any, y: Ragged, ref_level: int = -1, name: str | None = None) -> Any:
@@ -178,7 +178,7 @@ def sequence_pad(x: Ragged, pad_value: Any, maxlen: Any = None, name: str | None
         if fill.size != 1 and fill.shape != values.shape[1:]:
             raise ValueError(f"pad_value must be one value or a row of shape {values.shape[1:]}, not {fill.shape}")
         fill = fill_in_dtype("pad_value", fill, x.dtype).reshape(() if fill.size == 1 else fill.shape)
-        fill = device.upload(fill) if isinstance(fill, np.ndarray) else on_device_of("pad_value", fill, "x", x)
+        fill = device.upload(fill) if isinstance(fill, np.ndarray) else on_device_of("pad_value", fill, "x", values)
         padded = x.to_padded(width=width)
         is_real = (device.xp.arange(padded.shape[1]) < lengths[:, None])[(..., *[None] * (values.ndim - 1))]
         return device.xp.where(is_real, padded, fill).astype(padded.dtype, copy=False), lengths  # CuPy widens bfloat16
@@ -242,9 +242,8 @@ def sequence_reshape(input: Ragged, new_dim: int) -> Ragged:
     values = require_ragged("input", input).values
     new_dim = whole_number("new_dim", new_dim, least=1)
     if values.ndim != 2:
-        raise ValueError(
-            f"the values of input must have shape (rows, features), not {values.shape}{missing_features(input)}"
-        )
+        hint = missing_features(values, input.lod)
+        raise ValueError(f"the values of input must have shape (rows, features), not {values.shape}{hint}")
     lengths, left_over = np.divmod(input.lengths * values.shape[1], new_dim)
     if left_over.any():
         at = first(left_over != 0)

@@ -16,9 +16,9 @@ from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import rows, segment
 from cuseq._ops.segment.dtypes import types_of
 from cuseq._ops.segment.reference import as_column
-from cuseq._ragged import Ragged, require_ragged
-from cuseq._ragged.arguments import missing_features
-from cuseq._ragged.axes import one_level_less
+from cuseq._ragged import Ragged, ragged_like, require_ragged
+from cuseq._ragged.advice import missing_features
+from cuseq._ragged.sequences import one_level_less
 from cuseq._ragged.time_arithmetic import call_on_times
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -85,7 +85,7 @@ def sequence_pool(input: Ragged, pool_type: str, pad_value: float = 0.0, *, is_t
         pooled = pooled.astype(values.dtype, copy=False)
     if not filled.all():
         pooled = Ragged.from_lengths(pooled, filled.astype(np.int64)).to_padded(pad_value, width=1)[:, 0]
-    return one_level_less(input, pooled)
+    return ragged_like(input, one_level_less(input.lod, pooled))
 
 
 def sequence_first_step(input: Ragged) -> Any:
@@ -184,7 +184,8 @@ def sequence_conv(
     device = common_device(input=values, filter=filter, bias=bias)
     if values.ndim != 2 or filter.ndim != 2:
         shapes = f"{values.shape} and {filter.shape}"
-        raise ValueError(f"the values of input and filter must be matrices, not {shapes}{missing_features(input)}")
+        hint = missing_features(values, input.lod)
+        raise ValueError(f"the values of input and filter must be matrices, not {shapes}{hint}")
     features = values.shape[1]
     size = len(filter) // max(features, 1) if filter_size is None else whole_number("filter_size", filter_size, 1)
     if not size or size * features != len(filter):

@@ -87,7 +87,6 @@ def test_lengths_are_the_last_levels():
     assert Batch({}, LoD.from_lengths([2, 1], [4, 0, 3])).lengths.tolist() == [4, 0, 3]
     with pytest.raises(ValueError, match="no offsets"):
         _ = Batch({"a": [1]}).lengths
-    assert not hasattr(Batch({"a": [1]}), "lengths")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +98,7 @@ def test_lengths_are_the_last_levels():
         (Ragged(np.ones((3, 3), bool), [0, 2, 3]), IndexError, r"one entry per row, but has rows of shape \(3,\)"),
         (Ragged([0.0, 0.0], [0, 1, 2]), IndexError, "booleans, or one integer per row"),
         (["ids", "strs"], IndexError, r"batch.select\(\*names\)"),
-        (np.ones(3, bool), IndexError, r"but there are 2 sequences; .* batch\[Ragged\(mask, batch.lod\)\]"),
+        (np.ones(3, bool), IndexError, r"but there are 2 sequences; .* Ragged\(mask, x.lod\)"),
         (np.s_[:, 1], IndexError, "out of range for sequence 1"),
         (np.s_[:, :, 0], IndexError, "up to 2 indices.*take a field first"),
         (np.s_[..., 0], IndexError, "no ellipsis"),

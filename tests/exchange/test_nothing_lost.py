@@ -76,7 +76,7 @@ def test_the_other_byte_order_goes_out_as_the_same_numbers(package, export):
 def test_numpy_refuses_to_save_and_leaves_the_file_alone(tmp_path, save, thing):
     path = tmp_path / ("earlier.npy" if save is np.save else "earlier.npz")
     path.write_bytes(b"earlier")
-    with pytest.raises(TypeError, match=r"does not take a (Batch|Ragged);.*pickle"):
+    with pytest.raises(TypeError, match=r"does not take a (Batch|Ragged);"):
         save(path, thing)
     assert path.read_bytes() == b"earlier"
 

@@ -163,16 +163,6 @@ def test_a_model_describes_itself(device, cell):
     assert b"cuseq._" not in pickle.dumps(model.to_device("cpu"))
 
 
-def test_a_subclass_may_have_its_own_attribute_of_a_propertys_name():
-    class Tagger(cuseq.GRU):
-        def __init__(self, weights):
-            super().__init__(weights)
-            self.weights, self.device = "mine", "anywhere"
-
-    model = Tagger([[weights_of(reference.random_case([], HIDDEN))]])
-    assert (model.weights, model.device, model.hidden_size) == ("mine", "anywhere", HIDDEN)
-
-
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [

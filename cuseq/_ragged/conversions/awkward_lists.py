@@ -36,8 +36,8 @@ def from_awkward(array: Any, nulls: Nulls) -> tuple[Array, LoD]:
     if not depths or not (is_text or isinstance(kind, ak.types.NumpyType | ak.types.UnknownType)):
         raise TypeError(f"array must hold lists of numbers or strings, not {array.type}")
     leaves = np.fromiter(entries.to_list(), object, len(entries)) if is_text else _bare(ak, ak.drop_none(entries))
-    if isinstance(kind, ak.types.UnknownType):
-        leaves = np.full(len(entries), None) if len(entries) else leaves
+    if isinstance(kind, ak.types.UnknownType) and len(entries):
+        leaves = np.full(len(entries), None)
     with device_of(leaves) as device:
         if first_null is not None and leaves.dtype.kind in "fcMm":
             present = leaves

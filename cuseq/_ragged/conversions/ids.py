@@ -7,10 +7,10 @@ import numpy as np
 from cuseq._device import Array, Device, device_of
 from cuseq._interop import as_array
 from cuseq._interop.columns import check_same_index
+from cuseq._interop.foreign import as_features
 from cuseq._layout.integers import Integers, as_int32, first, whole_number
 from cuseq._layout.lod import LoD
 from cuseq._ops.rows import number_rows
-from cuseq._ragged.arguments import read_values
 
 # Without `count`, ids may skip this many sequences, so that memory follows the input.
 _SKIPS_IN_ALL = 2**16
@@ -19,7 +19,7 @@ _SKIPS_PER_ROW = 8
 
 def from_position_ids(values: Array, position_ids: Any, start: int) -> tuple[Array, LoD]:
     check_same_index({"values": values, "position_ids": position_ids})
-    values = read_values("values", values)
+    values = as_features("values", values)
     start = whole_number("start", start)
     offsets, first_ids = _runs("position_ids", position_ids, values, step=1)
     if (first_ids != start).any():
@@ -35,7 +35,7 @@ def from_position_ids(values: Array, position_ids: Any, start: int) -> tuple[Arr
 
 def from_segment_ids(values: Array, segment_ids: Any, count: int | None) -> tuple[Array, LoD]:
     check_same_index({"values": values, "segment_ids": segment_ids})
-    values = read_values("values", values)
+    values = as_features("values", values)
     offsets, first_ids = _runs("segment_ids", segment_ids, values, step=0)
     falls = np.append(first_ids[:1] < 0, first_ids[1:] < first_ids[:-1])
     if falls.any():

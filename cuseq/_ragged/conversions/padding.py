@@ -8,11 +8,10 @@ from cuseq._device import Array, device_of
 from cuseq._device.dtypes import is_float
 from cuseq._interop import as_stored, strings, times
 from cuseq._interop.columns import check_same_index
-from cuseq._interop.foreign import on_host, to_numpy
+from cuseq._interop.foreign import as_features, on_host, to_numpy
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD, check_grid, check_same_offsets, lod_of_lengths, longest_of
 from cuseq._ops import rows
-from cuseq._ragged.arguments import read_values
 
 Side = Literal["left", "right"]
 
@@ -21,7 +20,7 @@ def from_padded(padded: Array, lengths: Any, mask: Any, side: Side) -> tuple[Arr
     check_same_index({"padded": padded, "lengths": lengths, "mask": mask})
     padded = as_stored("padded", padded)
     if padded.ndim == 1:  # a column of padded sequences, as pandas keeps one
-        padded = read_values("padded", padded)
+        padded = as_features("padded", padded)
     if padded.ndim < 2:
         raise ValueError(f"padded must have shape (sequences, steps, ...), not {padded.shape}")
     if (lengths is None) == (mask is None):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from cuseq._device import CPU, Array, common_device, device_of, is_array
+from cuseq._device import CPU, Array, common_device, device_of
 from cuseq._device.dtypes import is_untyped
 from cuseq._device.transfer import transfer
 from cuseq._interop import as_stored, times
-from cuseq._interop.foreign import LISTS, is_foreign_array, to_numpy, unboxed
+from cuseq._interop.foreign import LISTS, holds_arrays, is_sequence, to_numpy, unboxed
 from cuseq._layout.integers import Integers, whole_number
 from cuseq._layout.lod import LoD
 from cuseq._ragged.promotion import check_floats_round_no_integer, joinable
@@ -43,11 +43,6 @@ def to_lists(values: Array, lod: LoD) -> list[Any]:
     return _nested(_split(transfer(values, CPU).tolist(), lod.offsets), lod)
 
 
-def holds_arrays(array: Array) -> bool:
-    """Whether it is an object array of lists or arrays, which is how pandas keeps a column of them."""
-    return array.dtype.kind == "O" and array.size > 0 and _is_sequence(array.flat[0])
-
-
 def _split(entries: Any, offsets: Integers) -> list[Any]:
     return [entries[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
 
@@ -76,8 +71,8 @@ def _given_depths(outermost: list[Any], keeps_objects: bool, levels: int) -> lis
     depths = [outermost]
     while len(depths) < levels:
         entries = list(itertools.chain.from_iterable(depths[-1]))
-        if not _all_lists(entries) and not all(map(_is_sequence, entries)):
-            at = list(map(_is_sequence, entries)).index(False)
+        if not _all_lists(entries) and not all(map(is_sequence, entries)):
+            at = list(map(is_sequence, entries)).index(False)
             raise ValueError(f"levels is {levels}, but sequence {at} of level {len(depths)} is a single value")
         depths.append(_as_lists_or_arrays(entries, keeps_objects))
     depths[-1] = list(map(_stacked_on_a_gpu, depths[-1]))
@@ -88,7 +83,7 @@ def _given_depths(outermost: list[Any], keeps_objects: bool, levels: int) -> lis
 
 def _check_rows_alike(sequences: list[Any], levels: int) -> None:
     for index, sequence in enumerate(sequences):
-        has_features = isinstance(sequence, LISTS) and len(sequence) > 1 and _is_sequence(sequence[0])
+        has_features = isinstance(sequence, LISTS) and len(sequence) > 1 and is_sequence(sequence[0])
         if has_features and len(set(map(operator.length_hint, sequence))) > 1:
             raise ValueError(f"levels is {levels}, but sequence {index} has rows of different lengths")
 
@@ -118,17 +113,11 @@ def _all_lists(entries: list[Any]) -> bool:
     return all(issubclass(kind, LISTS) for kind in set(map(type, entries)))
 
 
-def _is_sequence(entry: Any) -> bool:
-    if is_array(entry) or is_foreign_array(entry):
-        return entry.ndim > 0 if hasattr(entry, "ndim") else hasattr(entry, "__len__")
-    return isinstance(entry, LISTS)
-
-
 def _holds_sequences(entries: list[Any]) -> bool:
     """Whether the entries are lists of lists or of arrays. An empty array stands for an empty list."""
     if not _all_lists(entries) and not all(isinstance(e, LISTS) or getattr(e, "shape", ()) == (0,) for e in entries):
         return False
-    return _is_sequence(next(itertools.chain.from_iterable(entries), None))
+    return is_sequence(next(itertools.chain.from_iterable(entries), None))
 
 
 def _as_lists_or_arrays(entries: list[Any], keeps_objects: bool) -> list[Any]:
