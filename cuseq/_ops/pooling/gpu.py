@@ -8,7 +8,7 @@ from cuseq._device import Array, Gpu, Kernel
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
 from cuseq._ops.segment import gpu as segment
-from cuseq._ops.segment.pieces import mirrored
+from cuseq._ops.segment.reference import mirrored
 
 _SECTIONS = {
     "EXTREMES": ("extremes_of_rows", "extremes_of_states"),

@@ -4,8 +4,7 @@ from cuseq._device import Array
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
-from cuseq._ops.segment.blocks import map_blocks
-from cuseq._ops.segment.reference import as_column, reduce, repeat, softmax
+from cuseq._ops.segment.reference import as_column, map_blocks, reduce, repeat, softmax
 
 
 def extremes(values: Array, lod: LoD, operation: str) -> tuple[Array, Integers]:
@@ -31,7 +30,7 @@ def gradient(d_result: Array, lod: LoD, operation: str, kept: Array) -> Array:
         found = np.where(chosen_rows == as_column(np.arange(len(chosen_rows)), kept), repeat(upstream, lod), 0)
     elif operation == "prod":
         values = kept.astype(working, copy=False)
-        found = map_blocks(_products_of_others, values, lod, np.empty(values.shape, working)) * repeat(upstream, lod)
+        found = map_blocks(_products_of_others, values, lod) * repeat(upstream, lod)
     elif operation == "logsumexp":
         values = kept.astype(working, copy=False)
         is_all_masked = repeat(reduce(values, lod, "max") == -np.inf, lod)

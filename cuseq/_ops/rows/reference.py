@@ -1,5 +1,3 @@
-from typing import Any
-
 import numpy as np
 
 from cuseq._device import Array
@@ -15,13 +13,7 @@ def gather(array: Array, index: Array) -> Array:
 
 def scatter(array: Array, index: Array, out: Array) -> Array:
     """`out[index[i]] = array[i]`."""
-    if np.may_share_memory(array, out):
-        array = array.copy()
-    plain = array.dtype == out.dtype and not array.dtype.hasobject
-    if plain and array.ndim > 1 and array.size and array.flags.c_contiguous and out.flags.c_contiguous:
-        _whole_rows(out)[index] = _whole_rows(array)
-    else:
-        out[index] = array
+    out[index] = array.copy() if np.may_share_memory(array, out) else array
     return out
 
 
@@ -49,18 +41,13 @@ def from_time_major(array: Array, lod: LoD, reverse: bool) -> Array:
 
 def pad(array: Array, lod: LoD, width: int, fill: Array, left: bool = False) -> Array:
     """(sequences, width, ...), with `fill`, a NumPy scalar of the array's dtype, after or before each sequence."""
-    shape = (len(lod.lengths) * width, *array.shape[1:])
-    if len(array) == shape[0]:
-        return array.copy().reshape(len(lod.lengths), width, *array.shape[1:])
-    padded = filled(shape, array.dtype, fill)
-    scatter(array, _padded_positions(lod, width, left, by_mask=array.ndim == 1), padded)
-    return padded.reshape(len(lod.lengths), width, *array.shape[1:])
-
-
-def filled(shape: tuple[int, ...], dtype: np.dtype[Any], fill: Array) -> Array:
-    """`np.full`, but with zeroed pages where they will do: those cost nothing until they are written."""
-    is_zero = not dtype.hasobject and is_all_zero_bytes(fill)
-    return np.zeros(shape, dtype) if is_zero else np.full(shape, fill, dtype)
+    shape = (len(lod.lengths), width, *array.shape[1:])
+    if len(array) == len(lod.lengths) * width:
+        return array.copy().reshape(shape)
+    is_zero = not array.dtype.hasobject and is_all_zero_bytes(fill)  # zeroed pages cost nothing until they are written
+    padded = np.zeros(shape, array.dtype) if is_zero else np.full(shape, fill, array.dtype)
+    padded.reshape(shape[0] * width, *shape[2:])[_padded_positions(lod, width, left)] = array
+    return padded
 
 
 def is_all_zero_bytes(fill: Array) -> bool:
@@ -71,11 +58,10 @@ def unpad(padded: Array, lod: LoD, left: bool = False) -> Array:
     count, width, *row_shape = padded.shape
     if lod.offsets[-1] == count * width:
         return padded.copy().reshape(count * width, *row_shape)
+    positions = _padded_positions(lod, width, left)
     if not padded.flags.c_contiguous:
-        return padded[np.divmod(_padded_positions(lod, width, left), width)]
-    flat = padded.reshape(count * width, *row_shape)
-    positions = _padded_positions(lod, width, left, by_mask=not row_shape)
-    return flat[positions] if positions.dtype == bool else gather(flat, positions)
+        return padded[np.divmod(positions, width)]
+    return gather(padded.reshape(count * width, *row_shape), positions)
 
 
 def number_rows(lod: LoD, by_place: bool) -> Array:
@@ -89,15 +75,7 @@ def number_rows(lod: LoD, by_place: bool) -> Array:
     return ended.cumsum(out=ended)[:-1]
 
 
-def _whole_rows(array: Array) -> Array:
-    """A view with each row as one item, which NumPy copies much faster than a short run of numbers."""
-    return array.reshape(len(array), -1).view(f"V{array.nbytes // len(array)}")[:, 0]
-
-
-def _padded_positions(lod: LoD, width: int, left: bool, by_mask: bool = False) -> Array:
-    """Where the rows are in the flattened padded array. For scalar rows a mask is faster, unless most is padding."""
-    if by_mask and len(lod.lengths) * width < 8 * lod.offsets[-1]:
-        steps = np.arange(width, dtype=np.min_scalar_type(width))
-        return ((steps[::-1] if left else steps) < lod.lengths.astype(steps.dtype)[:, None]).ravel()
+def _padded_positions(lod: LoD, width: int, left: bool) -> Array:
+    """Where the rows are in the flattened padded array."""
     starts = np.arange(len(lod.lengths)) * width
     return ranges(starts + width - lod.lengths if left else starts, lod.lengths)

@@ -8,9 +8,8 @@ import numpy as np
 
 from cuseq._device import WARP, WIDEST_LOAD_BYTES, Array, Gpu, Kernel, kernel
 from cuseq._layout.integers import Integers, ceil_div, power_of_two_from
-from cuseq._layout.lod import LoD
+from cuseq._layout.lod import LoD, derived, longest_of
 from cuseq._ops.segment.dtypes import KINDS, types_of
-from cuseq._ops.segment.pieces import all_edges, tiers_of
 
 _THREADS = 128
 _SHORT = 32  # one team of lanes walks a piece of up to this many items; the whole warp shares a longer one
@@ -141,6 +140,36 @@ def _choose(operation: str, dtype: np.dtype[Any], features: int) -> _Shape:
     return _Shape(kernels, pack * dtype.itemsize, features // pack, across, piece, features * state_bytes)
 
 
+class _Tier(NamedTuple):
+    """Sequences are cut into pieces of bounded size, so that no single warp has to process a long one.
+
+    The items of the lowest tier are rows, and those of each other tier are the pieces of the one below.
+    """
+
+    edges: Integers  # piece `i` is items `edges[i]:edges[i + 1]`
+    pieces: int
+    items: int
+    longest: int
+
+
+def _tiers_of(lod: LoD, size: int) -> list[_Tier]:
+    """Tiers of pieces of up to `size` items, lowest first. The highest has one piece for each sequence."""
+    offsets, longest = lod.offsets, longest_of(lod)
+    if longest <= size:
+        return [_Tier(offsets, len(offsets) - 1, offsets.item(-1), longest)]
+    return derived(lod, ("tiers", size), lambda: _cut(lod, size))
+
+
+def _all_edges(lod: LoD, size: int) -> Integers:
+    """The offsets, and then the edges of every tier."""
+    return np.concatenate([lod.offsets, *(tier.edges for tier in _tiers_of(lod, size))])
+
+
+def _cut(lod: LoD, size: int) -> list[_Tier]:
+    *_, owners, edges = lod.windows(size).levels
+    return [_Tier(edges, len(edges) - 1, edges.item(-1), size), *_tiers_of(LoD(owners), size)]
+
+
 class Walk:
     """The launches of one call, up the tiers of pieces and down again."""
 
@@ -148,12 +177,12 @@ class Walk:
         self.gpu = gpu
         self.shape = _choose(operation, values.dtype, math.prod(values.shape[1:]))
         self.values = gpu.aligned(values, self.shape.alignment)
-        self.tiers = tiers_of(lod, self.shape.piece)
+        self.tiers = _tiers_of(lod, self.shape.piece)
         if len(self.tiers) == 1:
             self.offsets = gpu.offsets(lod)
             self.edges = [self.offsets]
         else:
-            self.offsets = gpu.table(lod, all_edges, self.shape.piece)
+            self.offsets = gpu.table(lod, _all_edges, self.shape.piece)
             self.edges = []
             at = len(lod.offsets)
             for tier in self.tiers:
