@@ -27,33 +27,33 @@ for ones. `d_chain` is (tags + 2, tags): the start row, the end row, then the tr
 gradients are the marginals and the expected counts.
 """
 
-from cuseq._ops.crf import cpu, gpu, gpu_chunked, reference_paths, reference_sums
-from cuseq._ops.crf.chain import MOST_TAGS, Chain, Problem
+from cuseq._ops.crf import cpu, gpu, gpu_chunked, reference
+from cuseq._ops.crf.levels import MODEST, MOST_TAGS, ORDINARY, Chain, Problem
 from cuseq._ops.table import Operation, on_any_gpu, on_numpy
 
-__all__ = ["MOST_TAGS", "Chain", "Problem", "backward", "forward", "nbest", "viterbi"]
+__all__ = ["MODEST", "MOST_TAGS", "ORDINARY", "Chain", "Problem", "backward", "forward", "nbest", "viterbi"]
 
 viterbi = Operation(
     "viterbi",
     Problem.of,
     on_gpu=gpu.sweeps(gpu.viterbi, best_path=True),
-    on_cpu=[cpu.VITERBI_IN_LANES, cpu.VITERBI, on_numpy(reference_paths.viterbi)],
+    on_cpu=[cpu.VITERBI_IN_LANES, cpu.VITERBI, on_numpy(reference.viterbi)],
 )
 nbest = Operation(
     "viterbi_nbest",
     Problem.of,
     on_gpu=[on_any_gpu("viterbi_nbest", gpu.nbest)],
-    on_cpu=[cpu.NBEST, on_numpy(reference_paths.nbest)],
+    on_cpu=[cpu.NBEST, on_numpy(reference.nbest)],
 )
 forward = Operation(
     "crf",
     Problem.of,
     on_gpu=[gpu_chunked.FORWARD, *gpu.sweeps(gpu.forward, best_path=False)],
-    on_cpu=[cpu.FORWARD, on_numpy(reference_sums.forward)],
+    on_cpu=[cpu.FORWARD, on_numpy(reference.forward)],
 )
 backward = Operation(
     "crf backward",
     Problem.of,
     on_gpu=[gpu_chunked.BACKWARD, *gpu.sweeps(gpu.backward, best_path=False)],
-    on_cpu=[cpu.BACKWARD, on_numpy(reference_sums.backward)],
+    on_cpu=[cpu.BACKWARD, on_numpy(reference.backward)],
 )

@@ -9,8 +9,7 @@ import numpy as np
 from cuseq._device import WARP, Array, Gpu, Kernel, kernel
 from cuseq._layout.integers import ceil_div, power_of_two_from, rounded_up
 from cuseq._layout.lod import LoD
-from cuseq._ops.crf.chain import Chain, Problem, pointer_dtype
-from cuseq._ops.crf.levels import MODEST, ORDINARY
+from cuseq._ops.crf.levels import MODEST, ORDINARY, Chain, Problem, pointer_dtype
 from cuseq._ops.table import Implementation, refuses_nothing
 
 _THREADS = 256
@@ -158,7 +157,7 @@ def backward(
 
 
 def _shifted(gpu: Gpu, emissions: Array, chain: Chain, messages: Array, is_normalised: bool) -> Array:
-    """The emissions minus their rows' shifts, as in reference_sums.py."""
+    """The emissions minus their rows' shifts, as in reference.py."""
     rows, width = emissions.shape
     shifted = gpu.empty(emissions.shape, chain.transitions.dtype)
     subtract = _gradients_kernel("crf_shift", emissions, chain)

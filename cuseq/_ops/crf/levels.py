@@ -1,4 +1,4 @@
-"""How every implementation keeps large scores from swamping the differences between paths.
+"""The chain that every implementation shares, and how they keep large scores from swamping differences between paths.
 
 The *level* of the transitions, the start or the end is a large score that all their finite entries share. It is taken
 out of them before anything is added.
@@ -8,17 +8,44 @@ score is its *shift*, and its scores become `arrived + (emitted - shift)`. An of
 before it is added, and the running scores stay small. Levels and shifts are summed in float64.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuseq._device import Array
-from cuseq._ops.crf.chain import Chain
+from cuseq._device import Array, Device
+from cuseq._layout.lod import LoD
 
+MOST_TAGS = 65536
 # Viterbi's limit until a sequence is first rebased. Up to there it adds exactly as Paddle does.
 ORDINARY = 4096
 # The limit otherwise, and what a level must exceed.
 MODEST = 256
+
+
+class Chain(NamedTuple):
+    """A model's scores, contiguous, on the emissions' device and in the dtype of the results: float32 or float64."""
+
+    transitions: Array  # (from, to)
+    start: Array = None
+    end: Array = None
+
+
+class Problem(NamedTuple):
+    device: Any
+    emission_dtype: np.dtype[Any]
+    score_dtype: np.dtype[Any]
+    tags: int
+
+    @classmethod
+    def of(cls, device: Device, emissions: Array, lod: LoD, chain: Chain, *_: Any) -> "Problem":
+        return cls(device, emissions.dtype, chain.transitions.dtype, emissions.shape[1])
+
+
+@functools.lru_cache(256)
+def pointer_dtype(choices: int) -> np.dtype[Any]:
+    """The narrowest integer type for a back-pointer that has this many possible values."""
+    return np.min_scalar_type(choices - 1)
 
 
 class Levels(NamedTuple):

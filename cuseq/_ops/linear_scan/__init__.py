@@ -21,7 +21,7 @@ from cuseq._device import Array, Device
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
 from cuseq._ops.linear_scan import cpu, gpu, reference
-from cuseq._ops.linear_scan.problem import Problem
+from cuseq._ops.linear_scan.shapes import Problem
 from cuseq._ops.table import Operation, on_numpy
 
 scan = Operation("linear_scan", Problem.of, on_gpu=[gpu.SCAN], on_cpu=[cpu.SCAN, on_numpy(reference.scan)])

@@ -9,7 +9,7 @@ from cuseq._device import CPU, Array, threads
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
 from cuseq._ops.compiled import converted, not_built, readable
-from cuseq._ops.linear_scan.problem import Problem, is_per_row
+from cuseq._ops.linear_scan.shapes import Problem, is_per_row
 from cuseq._ops.segment.cpu import as_values
 from cuseq._ops.table import Implementation
 

@@ -13,7 +13,7 @@ from cuseq._device import SECTOR_BYTES, WARP, Array, Gpu, Kernel, kernel
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.integers import Integers, ceil_div, power_of_two_from, ranges
 from cuseq._layout.lod import LoD, longest_of
-from cuseq._ops.linear_scan.problem import Problem, is_per_row
+from cuseq._ops.linear_scan.shapes import Problem, is_per_row
 from cuseq._ops.table import Implementation, refuses_nothing
 
 _WARPS = 8

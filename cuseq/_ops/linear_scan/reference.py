@@ -8,7 +8,7 @@ import numpy as np
 from cuseq._device import Array
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
-from cuseq._ops.linear_scan.problem import is_per_row
+from cuseq._ops.linear_scan.shapes import is_per_row
 
 
 def scan(x: Array, lod: LoD, decay: Any, initial: Array, reverse: bool) -> Array:
