@@ -9,7 +9,7 @@ import numpy as np
 from cuseq._device import CPU, Array, threads
 from cuseq._layout.integers import Integers, longest_first
 from cuseq._layout.lod import LoD, derived, longest_of
-from cuseq._ops.table import Implementation, Problem
+from cuseq._ops.table import AnyProblem, Implementation, Problem
 
 # If each thread's share of the rows is this many times the longest sequence, any order balances the load. The
 # sequences then keep their original order, which is the fastest to read.
@@ -19,17 +19,28 @@ _FEW_TO_CONVERT = 2048  # numbers, which NumPy converts in less time than a kern
 _HELD_AS = {"bool": np.uint8, "float16": np.uint16, "bfloat16": np.uint16}
 
 
-def not_built(problem: Problem) -> str | None:
+def not_built(problem: AnyProblem) -> str | None:
     return None if CPU.kernels else "the CPU kernels were not compiled"
 
 
-def on_kernel(name: str, function: Callable[..., Any], kernel_name: Callable[[Problem], str]) -> Implementation:
+def on_kernels(name: str, function: Callable[..., Any]) -> Implementation[Problem]:
+    """An implementation whose `function` finds its own compiled kernels."""
+    return Implementation(name, not_built, lambda problem: function)
+
+
+def on_kernel(
+    name: str,
+    function: Callable[..., Any],
+    kernel_name: Callable[[Problem], str],
+    refuses: Callable[[Problem], str | None] = not_built,
+    defers: Callable[..., str | None] | None = None,
+) -> Implementation[Problem]:
     """An implementation that calls `function` with a compiled kernel as its first argument."""
 
     def prepare(problem: Problem) -> Callable[..., Any]:
         return functools.partial(function, getattr(CPU.kernels, kernel_name(problem)))
 
-    return Implementation(name, not_built, prepare)
+    return Implementation(name, refuses, prepare, defers)
 
 
 def readable(array: Array, dtype: Any) -> Array:

@@ -1,29 +1,47 @@
 """Each operation lists its implementations, best first. The first that supports a problem runs it."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 
 from cuseq._device import Array, Device, Gpu, device_of
 
-# A hashable tuple of what the choice of implementation depends on, such as dtypes and sizes. It always has a `device`,
-# and never the lengths or the data.
-Problem = Any
-
 _logger = logging.getLogger("cuseq")
 _forced: str | None = None
 
 
-class Implementation(NamedTuple):
+class AnyProblem(Protocol):
+    """A named tuple of what the choice of implementation depends on: dtypes and sizes, never lengths or data."""
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def device(self) -> Device: ...
+
+
+if TYPE_CHECKING:  # Python's own `TypeVar` takes a default only from 3.13 on
+    import typing_extensions
+
+    Problem = typing_extensions.TypeVar("Problem", bound=AnyProblem, default=Any)
+else:
+    Problem = TypeVar("Problem", bound=AnyProblem)
+
+
+@dataclasses.dataclass(frozen=True)
+class Implementation(Generic[Problem]):
     name: str
     refuses: Callable[[Problem], str | None]  # why it does not support the problem, or None if it does
     prepare: Callable[[Problem], Callable[..., Any]]  # does the work that all calls share; its result is cached
     # Given the problem and a call's arguments: why the next implementation is faster for these lengths, or None.
     defers: Callable[..., str | None] | None = None
+
+
+Listed = Sequence[Implementation[Problem]]
 
 
 class ArrayProblem(NamedTuple):
@@ -38,19 +56,24 @@ class ArrayProblem(NamedTuple):
         return cls(device, array.dtype, array.flags.c_contiguous)
 
 
-class Operation:
+class Operation(Generic[Problem]):
     """A function with a list of implementations for each device. The last in each list must support every problem.
 
     `problem` makes the `Problem` from a device and a call's arguments.
     """
 
+    @overload
     def __init__(
-        self,
-        name: str,
-        problem: Callable[..., Problem] = ArrayProblem.of,
-        *,
-        on_gpu: Sequence[Implementation],
-        on_cpu: Sequence[Implementation],
+        self: "Operation[ArrayProblem]", name: str, *, on_gpu: Listed[ArrayProblem], on_cpu: Listed[ArrayProblem]
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self, name: str, problem: Callable[..., Problem], *, on_gpu: Listed[Problem], on_cpu: Listed[Problem]
+    ) -> None: ...
+
+    def __init__(
+        self, name: str, problem: Callable[..., Any] = ArrayProblem.of, *, on_gpu: Listed[Any], on_cpu: Listed[Any]
     ) -> None:
         self.name, self.problem = name, problem
         self._on_gpu, self._on_cpu = on_gpu, on_cpu
@@ -75,20 +98,20 @@ class Operation:
             _logger.debug("%s runs on %s%s%s", self.name, choice.name, choice.refusals, deferred, extra=about)
         return choice.run(*arguments, **options)
 
-    def implementations(self, device: Device) -> Sequence[Implementation]:
+    def implementations(self, device: Device) -> Listed[Problem]:
         return self._on_gpu if isinstance(device, Gpu) else self._on_cpu
 
 
-def refuses_nothing(problem: Problem) -> None:
+def refuses_nothing(problem: AnyProblem) -> None:
     return None
 
 
-def on_numpy(function: Callable[..., Any]) -> Implementation:
+def on_numpy(function: Callable[..., Any]) -> Implementation[Problem]:
     """The NumPy reference, which supports every problem."""
     return Implementation("numpy", refuses_nothing, lambda problem: function)
 
 
-def on_any_gpu(name: str, function: Callable[..., Any]) -> Implementation:
+def on_any_gpu(name: str, function: Callable[..., Any]) -> Implementation[Problem]:
     """An implementation that supports every problem, and calls `function` with the GPU as its first argument."""
     return Implementation(name, refuses_nothing, lambda problem: functools.partial(function, problem.device))
 
@@ -119,10 +142,10 @@ class _Choice(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def _choices(operation: Operation, problem: Problem) -> list[_Choice]:
+def _choices(operation: Operation[Problem], problem: Problem) -> list[_Choice]:
     """Every implementation that some lengths could select. All are prepared now, so that new lengths never compile."""
     listed = operation.implementations(problem.device)
-    named = [each._replace(defers=None) for each in listed if each.name == _forced]
+    named = [dataclasses.replace(each, defers=None) for each in listed if each.name == _forced]
     choices = []
     refusals = ""
     for each in named or listed:

@@ -95,10 +95,18 @@ def _described(chain: Chain) -> list[Any]:
     return [*parts, np.array(levels) if any(levels) else None, len(chain.transitions)]
 
 
-VITERBI = on_kernel("viterbi_cpu", _viterbi, lambda problem: f"viterbi_{problem.score_dtype}")
+def _kernel_name(stem: str) -> Callable[[Problem], str]:
+    return lambda problem: f"{stem}_{problem.score_dtype}"
+
+
+VITERBI = on_kernel("viterbi_cpu", _viterbi, _kernel_name("viterbi"))
 VITERBI_IN_LANES = on_kernel(
-    "viterbi_lanes", functools.partial(_viterbi, in_order=True), lambda problem: f"viterbi_lanes_{problem.score_dtype}"
-)._replace(refuses=_lanes_refuse, defers=_lanes_defer)
-NBEST = on_kernel("viterbi_nbest_cpu", _nbest, lambda problem: f"viterbi_nbest_{problem.score_dtype}")
-FORWARD = on_kernel("crf_cpu", _forward, lambda problem: f"crf_forward_{problem.score_dtype}")
-BACKWARD = on_kernel("crf_cpu", _backward, lambda problem: f"crf_backward_{problem.score_dtype}")
+    "viterbi_lanes",
+    functools.partial(_viterbi, in_order=True),
+    _kernel_name("viterbi_lanes"),
+    _lanes_refuse,
+    _lanes_defer,
+)
+NBEST = on_kernel("viterbi_nbest_cpu", _nbest, _kernel_name("viterbi_nbest"))
+FORWARD = on_kernel("crf_cpu", _forward, _kernel_name("crf_forward"))
+BACKWARD = on_kernel("crf_cpu", _backward, _kernel_name("crf_backward"))

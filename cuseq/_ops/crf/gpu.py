@@ -39,7 +39,7 @@ class Outputs(NamedTuple):
 _Sweep: TypeAlias = Callable[[Array, LoD, Chain, Outputs], None]
 
 
-def sweeps(operation: Callable[..., Any], best_path: bool) -> list[Implementation]:
+def sweeps(operation: Callable[..., Any], best_path: bool) -> list[Implementation[Problem]]:
     """The implementations of an operation: one for each of the two sweep kernels."""
 
     def around(prepare_sweep: Callable[[Problem, bool], _Sweep]) -> Callable[[Problem], Callable[..., Any]]:

@@ -9,7 +9,7 @@ from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
 from cuseq._ops.compiled import on_kernel, readable
 from cuseq._ops.ctc import lattice
-from cuseq._ops.ctc.lattice import Messages, Pitched, Targets
+from cuseq._ops.ctc.lattice import Messages, Pitched, Problem, Targets
 
 _Kernel = Callable[..., None]
 
@@ -47,6 +47,10 @@ def _readable(log_probs: Array) -> Pitched:
     return given._replace(array=readable(given.array, accumulator(log_probs.dtype)))
 
 
-FORWARD = on_kernel("ctc_cpu", _forward, lambda problem: f"ctc_forward_{accumulator(problem.dtype)}")
-BACKWARD = on_kernel("ctc_cpu", _backward, lambda problem: f"ctc_backward_{accumulator(problem.dtype)}")
-ALIGN = on_kernel("ctc_cpu", _align, lambda problem: f"ctc_align_{accumulator(problem.dtype)}")
+def _kernel_name(stem: str) -> Callable[[Problem], str]:
+    return lambda problem: f"{stem}_{accumulator(problem.dtype)}"
+
+
+FORWARD = on_kernel("ctc_cpu", _forward, _kernel_name("ctc_forward"))
+BACKWARD = on_kernel("ctc_cpu", _backward, _kernel_name("ctc_backward"))
+ALIGN = on_kernel("ctc_cpu", _align, _kernel_name("ctc_align"))

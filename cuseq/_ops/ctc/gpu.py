@@ -103,6 +103,6 @@ def _kernel(file: str, problem: Problem, **macros: int) -> Kernel:
     return kernel(file, EMISSION=problem.dtype, SCORE=accumulator(problem.dtype), **limits, **macros)
 
 
-FORWARD = Implementation("ctc_sweep", refuses_nothing, _prepare_forward)
-BACKWARD = Implementation("ctc_sweep", refuses_nothing, _prepare_backward)
-ALIGN = Implementation("ctc_sweep", refuses_nothing, _prepare_align)
+FORWARD: Implementation[Problem] = Implementation("ctc_sweep", refuses_nothing, _prepare_forward)
+BACKWARD: Implementation[Problem] = Implementation("ctc_sweep", refuses_nothing, _prepare_backward)
+ALIGN: Implementation[Problem] = Implementation("ctc_sweep", refuses_nothing, _prepare_align)

@@ -5,9 +5,13 @@ Nothing here checks its arguments, and only the first `count_symbols` of some `S
 whether `x` may hold a NaN.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+from cuseq._ops.compiled import on_kernels
 from cuseq._ops.hmm import cpu, gpu, reference
 from cuseq._ops.hmm.reference import Expectations, Moments, Normals, Symbols, log_chain
-from cuseq._ops.table import Operation, on_any_gpu, on_numpy
+from cuseq._ops.table import ArrayProblem, Operation, on_any_gpu, on_numpy
 
 __all__ = [
     "Expectations",
@@ -22,6 +26,15 @@ __all__ = [
     "normal_moments",
 ]
 
+
+def _over_rows(
+    name: str, on_gpu: Callable[..., Any], compiled: Callable[..., Any], in_numpy: Callable[..., Any]
+) -> Operation[ArrayProblem]:
+    return Operation(
+        name, on_gpu=[on_any_gpu("hmm", on_gpu)], on_cpu=[on_kernels("hmm_cpu", compiled), on_numpy(in_numpy)]
+    )
+
+
 is_by_state = cpu.has_few_states
 expect = Operation(
     "hmm expectations",
@@ -29,18 +42,8 @@ expect = Operation(
     on_gpu=[on_any_gpu("hmm", gpu.expect)],
     on_cpu=[cpu.FEW_STATES, on_numpy(reference.expect)],
 )
-normal_densities = Operation(
-    "normal densities",
-    on_gpu=[on_any_gpu("hmm", gpu.normal_densities)],
-    on_cpu=[cpu.NORMAL_DENSITIES, on_numpy(reference.normal_densities)],
+normal_densities = _over_rows(
+    "normal densities", gpu.normal_densities, cpu.normal_densities, reference.normal_densities
 )
-normal_moments = Operation(
-    "normal moments",
-    on_gpu=[on_any_gpu("hmm", gpu.normal_moments)],
-    on_cpu=[cpu.NORMAL_MOMENTS, on_numpy(reference.normal_moments)],
-)
-count_symbols = Operation(
-    "count symbols",
-    on_gpu=[on_any_gpu("hmm", gpu.count_symbols)],
-    on_cpu=[cpu.COUNT_SYMBOLS, on_numpy(reference.count_symbols)],
-)
+normal_moments = _over_rows("normal moments", gpu.normal_moments, cpu.normal_moments, reference.normal_moments)
+count_symbols = _over_rows("count symbols", gpu.count_symbols, cpu.count_symbols, reference.count_symbols)

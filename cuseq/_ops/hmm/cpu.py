@@ -12,7 +12,6 @@ from cuseq._ops.compiled import not_built, on_kernel, readable
 from cuseq._ops.hmm import reference
 from cuseq._ops.hmm.reference import Expectations, Moments, Normals, Symbols
 
-_Kernel = Callable[..., Any]
 _MOST_FEW_STATES = 8
 
 
@@ -33,7 +32,9 @@ def _few_states_refuse(problem: Problem) -> str | None:
     return f"it takes at most {_MOST_FEW_STATES} states" if problem.states > _MOST_FEW_STATES else not_built(problem)
 
 
-def _expect(kernel: _Kernel, log_densities: Array, lod: LoD, chances: Array, scratch: dict[str, Array]) -> Expectations:
+def _expect(
+    kernel: Callable[..., float], log_densities: Array, lod: LoD, chances: Array, scratch: dict[str, Array]
+) -> Expectations:
     rows, states = log_densities.shape
     if "masses" not in scratch:  # fresh pages would cost more than the arithmetic
         scratch["masses"] = np.empty(1 + 2 * states * rows)
@@ -46,21 +47,23 @@ def _expect(kernel: _Kernel, log_densities: Array, lod: LoD, chances: Array, scr
     return Expectations(log_likelihood, scratch["masses"][1 + states * rows :].reshape(states, rows).T, counts)
 
 
-def _normal_densities(kernel: _Kernel, x: Array, has_nan: bool, normals: Normals, densities: Array) -> None:
+def normal_densities(x: Array, has_nan: bool, normals: Normals, densities: Array) -> None:
     components = len(normals.means)
     described = *(readable(each, np.float64) for each in normals), components, normals.whitening.ndim == 3
-    kernel(_sheet(x), has_nan, described, _sheet(densities), threads.allowed())
+    CPU.kernels.normal_densities(_sheet(x), has_nan, described, _sheet(densities), threads.allowed())
 
 
-def _normal_moments(kernel: _Kernel, x: Array, has_nan: bool, weights: Array, means: Array, is_full: bool) -> Moments:
+def normal_moments(x: Array, has_nan: bool, weights: Array, means: Array, is_full: bool) -> Moments:
     joined = np.empty((*means.shape, 2 + (x.shape[1] if is_full else 1)))
-    kernel(_sheet(x), has_nan, _sheet(weights), readable(means, np.float64), is_full, joined, threads.allowed())
+    CPU.kernels.normal_moments(
+        _sheet(x), has_nan, _sheet(weights), readable(means, np.float64), is_full, joined, threads.allowed()
+    )
     return Moments.of(joined, is_full)
 
 
-def _count_symbols(kernel: _Kernel, weights: Array, symbols: Symbols) -> Array:
+def count_symbols(weights: Array, symbols: Symbols) -> Array:
     counts = np.empty((symbols.count, weights.shape[1]))
-    kernel(_sheet(weights), symbols.values, symbols.count, counts, threads.allowed())
+    CPU.kernels.count_symbols(_sheet(weights), symbols.values, symbols.count, counts, threads.allowed())
     return counts
 
 
@@ -70,7 +73,4 @@ def _sheet(array: Array) -> tuple[Array, int, int, bool]:
     return readable(array.T if is_by_column else array, np.float64), *array.shape, is_by_column
 
 
-FEW_STATES = on_kernel("hmm_cpu", _expect, lambda problem: "expect_few_states")._replace(refuses=_few_states_refuse)
-NORMAL_DENSITIES = on_kernel("hmm_cpu", _normal_densities, lambda problem: "normal_densities")
-NORMAL_MOMENTS = on_kernel("hmm_cpu", _normal_moments, lambda problem: "normal_moments")
-COUNT_SYMBOLS = on_kernel("hmm_cpu", _count_symbols, lambda problem: "count_symbols")
+FEW_STATES = on_kernel("hmm_cpu", _expect, lambda problem: "expect_few_states", _few_states_refuse)

@@ -1,6 +1,5 @@
 """Pooling's gradients on the compiled kernels, in float32 or float64."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,8 @@ from cuseq._device import CPU, Array, threads
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD
-from cuseq._ops.compiled import converted, not_built, readable
+from cuseq._ops.compiled import converted, readable
 from cuseq._ops.segment.cpu import as_values
-from cuseq._ops.table import Implementation
-
-
-def implementation(function: Callable[..., Any]) -> Implementation:
-    return Implementation("pooling_cpu", not_built, lambda problem: function)
 
 
 def extremes(values: Array, lod: LoD, operation: str) -> tuple[Array, Integers]:

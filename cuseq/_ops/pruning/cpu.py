@@ -9,10 +9,10 @@ from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
 from cuseq._ops.compiled import not_built, readable
 from cuseq._ops.pruning.survivors import SUM_TOLERANCE, Survivors, entries_and_starts
-from cuseq._ops.table import Implementation, Problem
+from cuseq._ops.table import ArrayProblem, Implementation
 
 
-def _prepare(problem: Problem) -> Callable[..., Survivors]:
+def _prepare(problem: ArrayProblem) -> Callable[..., Survivors]:
     dtype = accumulator(problem.dtype)
     count_survivors = getattr(CPU.kernels, f"count_survivors_{dtype}")
     gather_survivors = getattr(CPU.kernels, f"gather_survivors_{dtype}")

@@ -9,13 +9,14 @@ from cuseq._device.dtypes import accumulator
 from cuseq._layout.integers import ceil_div, offsets_of
 from cuseq._layout.lod import LoD
 from cuseq._ops.pruning.survivors import SUM_TOLERANCE, Survivors, entries_and_starts
-from cuseq._ops.table import Problem
+from cuseq._ops.table import ArrayProblem
 
 _THREADS = 128
 
 
-def prepare(problem: Problem) -> Callable[..., Survivors]:
+def prepare(problem: ArrayProblem) -> Callable[..., Survivors]:
     gpu = problem.device
+    assert isinstance(gpu, Gpu)
     dtype = accumulator(problem.dtype)
     count_survivors = kernel("pruning", "count_survivors", REAL=problem.dtype, THREADS=_THREADS)
     gather_survivors = kernel("pruning", "gather_survivors", REAL=problem.dtype, THREADS=_THREADS)

@@ -20,9 +20,19 @@ from cuseq._device.dtypes import accumulator
 from cuseq._layout.lod import LoD
 from cuseq._ops.rnn import cpu, gpu, gpu_grid, gpu_solo, gpu_step, reference
 from cuseq._ops.rnn.gru import GruCell
-from cuseq._ops.rnn.layer import MOST_HIDDEN, MOST_ROWS, Carried, Cell, Layer, Needs, Problem, StackWeights, Weights
+from cuseq._ops.rnn.layer import (
+    MOST_HIDDEN,
+    MOST_ROWS,
+    Carried,
+    Cell,
+    Layer,
+    Needs,
+    Problem,
+    StackWeights,
+    Weights,
+    layer_by_layer,
+)
 from cuseq._ops.rnn.lstm import LstmCell
-from cuseq._ops.rnn.stack import layer_by_layer
 from cuseq._ops.table import Operation, on_numpy
 
 __all__ = [
@@ -61,7 +71,7 @@ forward = Operation("rnn", _forward_problem, on_gpu=_ON_GPU, on_cpu=[*_COMPILED,
 backward = Operation(
     "rnn backward", _backward_problem, on_gpu=_ON_GPU, on_cpu=[*_COMPILED, on_numpy(reference.backward)]
 )
-_STACK_ON_GPU = list(map(layer_by_layer, _ON_GPU))
+_STACK_ON_GPU = [layer_by_layer(each) for each in _ON_GPU]
 _STACK_ON_NUMPY = layer_by_layer(on_numpy(reference.forward))
 forward_stack = Operation("rnn", _forward_problem, on_gpu=_STACK_ON_GPU, on_cpu=[cpu.WHOLE_STACK, _STACK_ON_NUMPY])
 forward_quantized = Operation(

@@ -149,7 +149,6 @@ def _narrowed_pair(pair: Carried, dtype: np.dtype[Any]) -> Carried:
     return _narrowed(pair[0], dtype), _narrowed(pair[1], dtype)
 
 
-@np.errstate(over="ignore")
 def _narrowed(array: Array, dtype: np.dtype[Any]) -> Array:
     return None if array is None else converted(array, dtype)
 
@@ -178,8 +177,12 @@ def _in_place_defers(problem: Problem, x: Array, *_: Any) -> str | None:
     return "there are enough rows to make packing the weights worthwhile" if len(x) >= _ROWS_TO_PACK else None
 
 
-IN_PLACE = Implementation("rnn_in_place", not_built, functools.partial(_prepare, False), _in_place_defers)
-PACKED = Implementation("rnn_cpu", not_built, functools.partial(_prepare, True))
-WHOLE_STACK = Implementation("rnn_cpu", not_built, _prepare_stack)
+IN_PLACE: Implementation[Problem] = Implementation(
+    "rnn_in_place", not_built, functools.partial(_prepare, False), _in_place_defers
+)
+PACKED: Implementation[Problem] = Implementation("rnn_cpu", not_built, functools.partial(_prepare, True))
+WHOLE_STACK: Implementation[Problem] = Implementation("rnn_cpu", not_built, _prepare_stack)
 QUANTIZED_WITH_VNNI = Implementation("rnn_int16_vnni", _lacks_vnni, functools.partial(_prepare_quantized, True))
-QUANTIZED = Implementation("rnn_int16", not_built, functools.partial(_prepare_quantized, False))
+QUANTIZED: Implementation[Problem] = Implementation(
+    "rnn_int16", not_built, functools.partial(_prepare_quantized, False)
+)

@@ -1,6 +1,6 @@
 """Launch shapes for rnn_grid.cu, in which the blocks of a team divide the recurrent weights among them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class _Shape(NamedTuple):
     shared_bytes: int
 
 
-def _shape(problem: Problem) -> Any:
+def _shape(problem: Problem) -> _Shape | None:
     """The smallest team that can keep the weights in shared memory; else the largest, reading through L2; or None."""
     limits, gates = problem.device.limits, problem.cell.gates
     padded = bucket(problem.hidden)
@@ -52,6 +52,7 @@ def _refuses(problem: Problem) -> str | None:
 def _prepare(problem: Problem) -> TimeLoop:
     device = problem.device
     shape = _shape(problem)
+    assert shape
     padded = bucket(problem.hidden)
     tensor_cores = problem.dtype.itemsize == 2 and device.limits.architecture >= 80
     grid = kernel_for(

@@ -1,6 +1,6 @@
 """Launch shapes for rnn_solo.cu, in which one block or one cluster holds the recurrent weights."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cuseq._device import WARP, Array, Limits
 from cuseq._layout.integers import ceil_div
@@ -32,8 +32,8 @@ _BOARD_BYTES = 12 << 10  # at most
 _CLUSTER_QUEUE = 4
 
 
-def _shape(problem: Problem) -> Any:
-    """A `_Shape`, or None if the weights fit in neither a block nor a cluster."""
+def _shape(problem: Problem) -> _Shape | None:
+    """None if the weights fit in neither a block nor a cluster."""
     gates = problem.cell.gates
     padded = bucket(problem.hidden)
     if problem.dtype.itemsize > 4 or padded not in _SLICES_AND_CLUSTER:
@@ -67,13 +67,16 @@ def _cluster_refuses(problem: Problem) -> str | None:
 
 
 def _cluster_defers(problem: Problem, x: Array, lod: LoD, layer: Layer, *_: Array) -> str | None:
-    rows_each = len(x) * len(layer.directions) / _concurrent_sequences(problem.device.limits, _shape(problem))
+    shape = _shape(problem)
+    assert shape
+    rows_each = len(x) * len(layer.directions) / _concurrent_sequences(problem.device.limits, shape)
     return "the sequences are too many for the clusters" if rows_each > _CLUSTER_QUEUE * longest_of(lod) else None
 
 
 def _prepare(problem: Problem) -> TimeLoop:
     device = problem.device
     shape = _shape(problem)
+    assert shape
     macros = {"SLICES": shape.slices, "CLUSTER": shape.cluster, "HELD_GATES": shape.held_gates}
     solo = kernel_for(problem, "rnn_solo", HIDDEN=bucket(problem.hidden), **macros)
     concurrent = _concurrent_sequences(device.limits, shape)

@@ -6,7 +6,7 @@ import itertools
 from cuseq._device import Array
 from cuseq._device.dtypes import accumulator
 from cuseq._ops.rnn import gpu
-from cuseq._ops.rnn.gpu_pass import Pass, kernel_for
+from cuseq._ops.rnn.gpu_pass import Pass, TimeLoop, kernel_for
 from cuseq._ops.rnn.layer import Problem
 from cuseq._ops.rows import gpu as rows
 from cuseq._ops.table import Implementation, refuses_nothing
@@ -56,4 +56,8 @@ def _run_direction(problem: Problem, work: Pass, weights: Array, direction: int,
             device.elementwise(step, count * hidden, *arguments, stage, row, row + count, next_count)
 
 
-STEP_BY_STEP = Implementation("rnn_step", refuses_nothing, gpu.around(lambda problem: functools.partial(_run, problem)))
+def _prepare(problem: Problem) -> TimeLoop:
+    return functools.partial(_run, problem)
+
+
+STEP_BY_STEP: Implementation[Problem] = Implementation("rnn_step", refuses_nothing, gpu.around(_prepare))

@@ -1,11 +1,15 @@
 """What defines one recurrent layer of D directions, I inputs, H units and G gates."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from cuseq._device import Array, Device
+from cuseq._layout.lod import LoD
+from cuseq._ops.table import Implementation
 
 T = TypeVar("T")
 
@@ -138,6 +142,38 @@ class Problem(NamedTuple):
     dtype: np.dtype[Any]
     hidden: int
     backward: bool
+
+
+def layer_by_layer(of_one: Implementation[Problem]) -> Implementation[Problem]:
+    """A model's layers, one after the other, on any implementation of a single layer."""
+
+    def prepare(problem: Problem) -> Callable[..., Any]:
+        return functools.partial(_run_layers, problem.device, of_one.prepare(problem))
+
+    return dataclasses.replace(of_one, prepare=prepare)
+
+
+def _run_layers(
+    device: Device,
+    forward: Callable[..., Any],
+    x: Array,
+    lod: LoD,
+    bottom: Layer,
+    above: tuple[Layer, ...],
+    initial: Carried,
+) -> tuple[Array, Carried]:
+    directions = len(bottom.directions)
+    h0, c0 = initial
+    lasts = []
+    for number, layer in enumerate((bottom, *above)):
+        own = slice(number * directions, (number + 1) * directions)
+        own_initial = None if h0 is None else h0[own], None if c0 is None else c0[own]
+        (x, _), last = forward(x, lod, layer, own_initial, False)
+        lasts.append(last)
+    if not above:
+        return x, last
+    states, memories = zip(*lasts, strict=True)
+    return x, (device.xp.concatenate(states), None if memories[0] is None else device.xp.concatenate(memories))
 
 
 def empty_pair(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any], with_memory: bool) -> Carried:

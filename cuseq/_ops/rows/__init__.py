@@ -22,8 +22,11 @@ def _scattering(device: Device, array: Array, index: Array, out: Array) -> Array
 
 
 def copying(
-    on_gpu: Callable[..., Any], compiled: Implementation, in_numpy: Callable[..., Any], file: str = "trans_map"
-) -> Operation:
+    on_gpu: Callable[..., Any],
+    compiled: Implementation[ArrayProblem],
+    in_numpy: Callable[..., Any],
+    file: str = "trans_map",
+) -> Operation[ArrayProblem]:
     """An operation that takes rows of any dtype. It is named after `in_numpy`, and its GPU kernels are in `file`."""
     on_cpu = [compiled, on_numpy(in_numpy)]
     return Operation(in_numpy.__name__, on_gpu=[on_any_gpu(file, on_gpu)], on_cpu=on_cpu)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from cuseq._ops.table import ArrayProblem, Implementation
 _FILLER_BYTES = 4096
 
 
-def implementation(function: Callable[..., Any], defers: Callable[..., str | None] | None = None) -> Implementation:
+def implementation(
+    function: Callable[..., Any], defers: Callable[..., str | None] | None = None
+) -> Implementation[ArrayProblem]:
     return Implementation("rows_cpu", _refuses, lambda problem: function, defers)
 
 
@@ -59,11 +61,19 @@ def _copy_steps(kernel: Callable[..., None], array: Array, lod: LoD, reverse: bo
     return out
 
 
-def _time_major(lod: LoD, reverse: bool) -> tuple[Integers, Integers, int, int]:
-    """The `TimeMajor` of rows.h."""
+class _TimeMajor(NamedTuple):
+    """As in rows.h."""
+
+    starts: Integers  # the row with which each sequence starts, longest first
+    step_offsets: Integers
+    steps: int
+    direction: int
+
+
+def _time_major(lod: LoD, reverse: bool) -> _TimeMajor:
     starts = lod.offsets[1:] - 1 if reverse else lod.offsets
     order = longest_first(lod.lengths, longest_of(lod))
-    return starts[order], offsets_of(longer_than_each(lod.lengths)), longest_of(lod), -1 if reverse else 1
+    return _TimeMajor(starts[order], offsets_of(longer_than_each(lod.lengths)), longest_of(lod), -1 if reverse else 1)
 
 
 def pad(array: Array, lod: LoD, width: int, fill: Array, left: bool = False) -> Array:

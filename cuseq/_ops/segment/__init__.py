@@ -36,8 +36,8 @@ __all__ = [
 
 
 def _along(
-    name: str, file: str, on_gpu: Callable[..., Any], compiled: Implementation, in_numpy: Callable[..., Any]
-) -> Operation:
+    name: str, file: str, on_gpu: Callable[..., Any], compiled: Implementation[Problem], in_numpy: Callable[..., Any]
+) -> Operation[Problem]:
     on_cpu = [with_dates(compiled, cpu.add_times), with_dates(on_numpy(in_numpy))]
     return Operation(name, Problem.of, on_gpu=[on_any_gpu(file, on_gpu)], on_cpu=on_cpu)
 

@@ -152,6 +152,6 @@ DIFF = Implementation("segment_cpu", _refuses_diff, _prepare_diff)
 ALONG = Implementation("segment_cpu", _refuses, _prepare, _defers)
 SORT = Implementation("segment_cpu", _refuses, _prepare, _defers_long_sorts)
 SELECT = Implementation("segment_cpu", _refuses, _prepare_select, _defers_many_ranks)
-ROLLING = Implementation(
+ROLLING: Implementation[Problem] = Implementation(
     "segment_cpu", functools.partial(_refuses, rolls=True), functools.partial(_prepare, rolls=True)
 )

@@ -21,7 +21,9 @@ _NAT_HIGHEST = ("max", "argmax", "cummax", "nanmin", "sort", "argsort")
 _ON_COUNTS = {name: kind.base if kind.averages or kind.skips_nan else name for name, kind in KINDS.items()}
 
 
-def with_dates(implementation: Implementation, add: Callable[..., Array] | None = None) -> Implementation:
+def with_dates(
+    implementation: Implementation[Problem], add: Callable[..., Array] | None = None
+) -> Implementation[Problem]:
     """The same implementation, which then takes dates and durations too. `add` is its own way to add them."""
 
     def prepare(problem: Problem) -> Callable[..., Array]:
@@ -32,7 +34,10 @@ def with_dates(implementation: Implementation, add: Callable[..., Array] | None 
             return add or functools.partial(_added, run)
         return functools.partial(_compared, run)
 
-    return implementation._replace(refuses=lambda problem: implementation.refuses(_on_counts(problem)), prepare=prepare)
+    def refuses(problem: Problem) -> str | None:
+        return implementation.refuses(_on_counts(problem))
+
+    return Implementation(implementation.name, refuses, prepare, implementation.defers)
 
 
 def check_terms(terms: int) -> None:
