@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks import machine, report
 from benchmarks.harness import OURS, Bench, one_line
 from cuseq._device import CPU
-from cuseq._device.builds import runnable_builds
+from cuseq._device.cpu import runnable_builds
 from cuseq._device.driver import working_cupy
 from cuseq._ops.table import forget_choices
 

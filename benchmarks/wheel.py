@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.harness import LONG_TURNS, Bench, Contender, Goal
 from benchmarks.kernel_jobs import jobs
 from cuseq._device import CPU
-from cuseq._device.builds import with_pythons_allocator
+from cuseq._device.cpu import with_pythons_allocator
 from cuseq._ops.table import forget_choices
 
 _JOB, _SOURCE = "A wheel's kernels", "source install"

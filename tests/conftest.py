@@ -12,7 +12,8 @@ import pytest
 
 import cuseq
 from checkup.bundle import SHARED
-from cuseq._device import CPU, builds
+from cuseq._device import CPU
+from cuseq._device.cpu import runnable_builds, with_pythons_allocator
 from cuseq._device.driver import driver_version, working_cupy
 from cuseq._ops.table import forget_choices
 from tests.on_a_gpu import OnAGpu
@@ -45,7 +46,7 @@ def pytest_configure(config):
     if width := config.getoption("--vector-bytes"):
         from tests.cpu.compiler import sanitized_build
 
-        CPU.kernels = builds.with_pythons_allocator(sanitized_build(width))
+        CPU.kernels = with_pythons_allocator(sanitized_build(width))
     if config.getoption("--require-gpu"):
         try:
             working_cupy()
@@ -61,7 +62,7 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "build" in metafunc.fixturenames:
-        found = [CPU.kernels] if metafunc.config.getoption("--vector-bytes") else list(builds.runnable_builds())
+        found = [CPU.kernels] if metafunc.config.getoption("--vector-bytes") else list(runnable_builds())
         metafunc.parametrize("build", found, indirect=True, ids=[build.instructions for build in found])
 
 

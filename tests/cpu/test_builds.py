@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import cuseq
-from cuseq._device import CPU, builds
+from cuseq._device import CPU
+from cuseq._device.cpu import runnable_builds
 from tests.cpu import compiler
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86")
@@ -23,7 +24,7 @@ def test_the_widest_build_that_the_processor_lists_comes_first():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     needs = {"AVX-512": {"avx512f", "avx512dq", "avx512vl", "avx512bw"}, "AVX2": {"avx2", "fma"}, "SSE2": set()}
     expected = [name for name, needed in needs.items() if needed <= flags]
-    assert [build.instructions for build in builds.runnable_builds()] == expected
+    assert [build.instructions for build in runnable_builds()] == expected
 
 
 IMPORT_EVERY_BUILD = """
@@ -68,7 +69,7 @@ def test_without_them_show_config_says_so_in_one_line(numpy, capsys):
 
 
 def test_without_them_the_first_use_warns_and_names_the_remedy(monkeypatch):
-    monkeypatch.setattr(builds, "runnable_builds", lambda: iter([]))
+    monkeypatch.setattr("cuseq._device.cpu.runnable_builds", lambda: iter([]))
     host = type(CPU)()
     with pytest.warns(RuntimeWarning, match="without its compiled CPU kernels.*Install one of its wheels") as warned:
         assert host.kernels is None and host.kernels is None

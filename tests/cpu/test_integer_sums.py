@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import setup
-from cuseq._device.builds import runnable_builds
+from cuseq._device.cpu import runnable_builds
 from tests.cpu import compiler
 
 pytestmark = pytest.mark.slow

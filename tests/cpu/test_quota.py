@@ -6,7 +6,7 @@ import os
 import pytest
 
 import cuseq
-from cuseq._device import quota, threads
+from cuseq._device import threads
 
 OTHER_MOUNTS = b"22 1 8:1 / /mnt/caf\xe9\\040x rw shared:1 - ext4 /dev/sda1 rw\n23 1 0:9 / /tmp rw - tmpfs  rw\n"
 
@@ -45,7 +45,7 @@ def version_2(folder, group, limits, root="/"):
     ],
 )
 def test_version_2(tmp_path, group, limits, expected):
-    assert quota.cores_in_quota(version_2(tmp_path, group, limits)) == expected
+    assert threads.cores_in_quota(version_2(tmp_path, group, limits)) == expected
 
 
 @pytest.mark.parametrize(
@@ -64,19 +64,19 @@ def test_version_1_beside_an_empty_version_2(tmp_path, root, quotas, expected):
     mounts.append((root, "cpu,cpuacct", "cgroup", "rw,cpu,cpuacct"))
     files = {f"cpu,cpuacct/{name}/cpu.cfs_quota_us": limit for name, limit in quotas.items()}
     files |= {f"cpu,cpuacct/{name}/cpu.cfs_period_us": 100000 for name in quotas}
-    assert quota.cores_in_quota(process(tmp_path, groups, mounts, files)) == expected
+    assert threads.cores_in_quota(process(tmp_path, groups, mounts, files)) == expected
 
 
 def test_missing_or_strange_files_mean_no_quota(tmp_path):
-    assert quota.cores_in_quota(tmp_path) is None
+    assert threads.cores_in_quota(tmp_path) is None
     for groups in ("", "nonsense\n"):
-        assert quota.cores_in_quota(process(tmp_path, groups, [("/", "sys", "cgroup2", "rw")], {})) is None
+        assert threads.cores_in_quota(process(tmp_path, groups, [("/", "sys", "cgroup2", "rw")], {})) is None
 
 
 @pytest.mark.parametrize(("cores", "asked", "expected"), [(64, "", 3), (2, "", 2), (64, "8", 8)])
 def test_the_default_is_the_lesser_of_the_quota_and_the_affinity(tmp_path, monkeypatch, cores, asked, expected):
     container = version_2(tmp_path, "/", {"": "300000 100000"})
-    monkeypatch.setattr(threads, "cores_in_quota", functools.partial(quota.cores_in_quota, container))
+    monkeypatch.setattr(threads, "cores_in_quota", functools.partial(threads.cores_in_quota, container))
     monkeypatch.setattr(threads, "_default", threads._default.__wrapped__)
     monkeypatch.setattr(threads, "_chosen", None)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)

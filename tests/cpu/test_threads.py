@@ -60,7 +60,7 @@ def test_the_default_is_omp_num_threads_or_else_the_cores_allowed(asked, expecte
 def test_small_calls_start_no_thread_and_large_ones_as_many_as_allowed():
     script = """
 cores = len(os.sched_getaffinity(0))
-print(cuseq.get_num_threads() == min(cores, cuseq._device.quota.cores_in_quota() or cores))
+print(cuseq.get_num_threads() == min(cores, cuseq._device.threads.cores_in_quota() or cores))
 before = count()
 for allowed, rows in (4, 50), (1, 20_000), (4, 20_000), (2, 20_000):
     cuseq.set_num_threads(allowed), decode(rows), print(cuseq.get_num_threads(), count() - before)
