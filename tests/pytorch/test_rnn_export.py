@@ -97,6 +97,15 @@ def test_a_trace_is_stored_and_trains_at_other_lengths(mode, options):
 
 
 @needs_torchscript
+def test_the_tracer_exports_the_module_itself_to_onnx(mode):
+    ours, theirs = twins(mode, dtype=torch.float32)
+    x = torch.randn(7, 3, 3)
+    graph = to_onnx(ours.eval(), (x[:4, :2],), [(0, 1)])
+    with torch.no_grad():
+        assert_runs_alike(graph, [x], called(theirs, x, ()))
+
+
+@needs_torchscript
 def test_a_trace_of_the_module_itself_on_one_sequence(mode):
     ours, theirs = twins(mode, batch_first=True)
     short, long = sequences([2, 6], 3)

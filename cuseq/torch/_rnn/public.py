@@ -53,8 +53,9 @@ class GRU(_MayBeQuantized, nn.GRU):
         (torch.Size([2, 5, 16]), torch.Size([1, 2, 16]))
     """
 
+    # `resets` is not keyword-only, because the tracing ONNX exporter passes every default by position.
     def forward(
-        self, input: Tensor | PackedSequence, hx: Tensor | None = None, *, resets: Tensor | None = None
+        self, input: Tensor | PackedSequence, hx: Tensor | None = None, resets: Tensor | None = None
     ) -> tuple[Any, Tensor]:
         """Run the layers over a batch of sequences.
 
@@ -102,7 +103,7 @@ class LSTM(_MayBeQuantized, nn.LSTM):
     """
 
     def forward(
-        self, input: Tensor | PackedSequence, hx: tuple[Tensor, Tensor] | None = None, *, resets: Tensor | None = None
+        self, input: Tensor | PackedSequence, hx: tuple[Tensor, Tensor] | None = None, resets: Tensor | None = None
     ) -> tuple[Any, tuple[Tensor, Tensor]]:
         """Run the layers over a batch of sequences.
 
