@@ -24,6 +24,11 @@ def crf_module(state: State) -> State:
     return {"strict_mask": False} | state
 
 
+def ctc_loss_module(state: State) -> State:
+    """A `cuseq.torch.CTCLoss`. Format 2 could hold PyTorch's former name for the mean."""
+    return state | {"reduction": "mean"} if state["reduction"] == "elementwise_mean" else state
+
+
 def sampler_lacks_lengths(state: State) -> bool:
     """Whether a `TokenBatchSampler` came from format 1. No constructor can rebuild it, so it is stored as it is.
 

@@ -55,6 +55,12 @@ def test_a_stored_crf_still_takes_any_mask(key):
         assert opened.decode(torch.zeros(2, 2, 3), torch.zeros(2, 2, dtype=torch.bool)) == [[], []]
 
 
+def test_a_ctc_loss_that_was_stored_with_the_former_name_of_the_mean_takes_the_mean():
+    opened = pickle.loads(pickle.dumps(cuseq.torch.CTCLoss(reduction="elementwise_mean")))
+    call = torch.randn(6, 2, 4).log_softmax(2), torch.tensor([[1, 2], [3, 0]]), [6, 4], [2, 1]
+    torch.testing.assert_close(opened(*call), torch.nn.CTCLoss()(*call))
+
+
 @stored_as("state")
 def test_a_stored_state_dict_loads(key):
     module = record.stored_things()[key[1]]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cuseq import _migrations
 from cuseq._layout.integers import whole_number
 from cuseq.torch._ctc import fallback
 from cuseq.torch._ctc.arguments import check_tensors, operands_of
@@ -32,6 +33,9 @@ def ctc_loss(
 
     Targets and lengths that are on a GPU cost one synchronisation in total. The function falls back to PyTorch's
     operation for `torch.func`, `torch.jit.trace` and `torch.jit.script`.
+
+    Log-probabilities that are contiguous in time-major or batch-first order are read without a copy, unless they are in
+    half precision on the CPU.
 
     Args:
         log_probs: Log-probabilities of shape (steps, sequences, labels), or (steps, labels) for a single sequence; or a
@@ -104,6 +108,14 @@ class CTCLoss(nn.CTCLoss):
         return ctc_loss(
             log_probs, targets, input_lengths, target_lengths, self.blank, self.reduction, self.zero_infinity
         )
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if type(self) is not CTCLoss:  # a subclass may take other arguments
+            return super().__reduce_ex__(protocol)
+        return CTCLoss, (self.blank, self.reduction, self.zero_infinity), self.__getstate__()  # type: ignore[no-untyped-call]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.ctc_loss_module(state))  # type: ignore[no-untyped-call]
 
 
 def forced_align(
