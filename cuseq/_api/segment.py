@@ -43,14 +43,7 @@ def segment_reduce(values: Any, *arguments: Any, operation: str | None = None, l
         >>> cuseq.segment_reduce(np.array([1, 2, 3, 4, 5]), [3, 0, 2], "sum").tolist()
         [6, 0, 9]
     """
-    if arguments and operation is None:
-        arguments, operation = arguments[:-1], arguments[-1]
-    if arguments:
-        if len(arguments) > 1 or lengths is not None:
-            raise TypeError("segment_reduce takes the lengths and the operation once each")
-        lengths = arguments[0]
-    if not isinstance(operation, str) or operation not in REDUCTIONS:
-        raise ValueError(f"operation must be one of {', '.join(REDUCTIONS)}, not {operation!r}")
+    lengths, operation = lengths_and_operation(arguments, lengths, operation)
     if lengths is None or isinstance(values, Ragged):
         x, _ = as_ragged("values", values, lengths)
         return ragged_like(x, reduce(sequences_in(x), operation, len(x.lod.levels), keepdims=False))
@@ -160,6 +153,20 @@ def rolling(x: Any, window: int, operation: str, *, lengths: Any = None) -> Any:
     with device_of(array) as device:
         values = form.flat(device, array)
         return form.wrap(device, segment.rolling.run(device, values, form.lod, operation, min(window, _WIDEST)))
+
+
+def lengths_and_operation(arguments: tuple[Any, ...], lengths: Any, operation: Any) -> tuple[Any, str]:
+    """What follows the values in a call of `segment_reduce`. The operation is the last positional argument."""
+    if arguments and operation is None:
+        operation = arguments[-1]
+        arguments = arguments[:-1]
+    if arguments:
+        if len(arguments) > 1 or lengths is not None:
+            raise TypeError("segment_reduce takes the lengths and the operation once each")
+        lengths = arguments[0]
+    if not isinstance(operation, str) or operation not in REDUCTIONS:
+        raise ValueError(f"operation must be one of {', '.join(REDUCTIONS)}, not {operation!r}")
+    return lengths, operation
 
 
 def _in_form(form: Form, values: Array) -> Array:

@@ -37,6 +37,16 @@ def test_gradcheck_and_gradgradcheck(where, operation):
     assert torch.autograd.gradgradcheck(finite, x, fast_mode=x.is_cuda, check_batched_grad=True)
 
 
+def test_the_lengths_come_by_position_by_name_or_from_a_jagged_tensor():
+    x = torch.arange(5.0)
+    nested = torch.nested.nested_tensor([x[:3], x[3:]], layout=torch.jagged)
+    sums = [segment_reduce(x, [3, 2], "sum"), segment_reduce(x, "sum", lengths=[3, 2])]
+    sums += [segment_reduce(nested, "sum"), segment_reduce(nested, None, "sum")]
+    assert [each.tolist() for each in sums] == [[3, 7]] * 4
+    with pytest.raises(TypeError, match="once each"):
+        segment_reduce(x, [3, 2], "sum", lengths=[3, 2])
+
+
 def test_a_product_with_zeros_has_exact_derivatives():
     x = torch.tensor([2, 0, 3, 0, 0, 5, 0, 0, 0, 0], dtype=torch.float64, requires_grad=True)
     product = functools.partial(segment_reduce, lengths=[3, 3, 3, 1], operation="prod")

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuseq._ops.segment.dtypes import KINDS, REDUCTIONS
+from cuseq._api.segment import lengths_and_operation
+from cuseq._ops.segment import KINDS
 from cuseq.torch._dtypes import FLOATS, HALVES, is_autocast
 from cuseq.torch._forms import Flat, Jagged, last_size
 from cuseq.torch._internals import untraced_shape
@@ -20,36 +21,40 @@ _WIDENED_ON_CPU = ("prod",)
 _WIDENED_ON_GPU = "sum", "prod", "logsumexp", "softmax"
 
 
-def segment_reduce(values: Tensor, lengths: Any, operation: str) -> Tensor:
+def segment_reduce(values: Tensor, *arguments: Any, operation: str | None = None, lengths: Any = None) -> Tensor:
     """Reduce each sequence to one row, with gradients that are bitwise identical from run to run.
+
+    Call it as `segment_reduce(values, operation, lengths=None)`, or as `segment_reduce(values, lengths, operation)`.
 
     An empty sequence gives the identity of the operation, such as 0 for "sum" and `-inf` for "max". Its mean is NaN,
     and its argmin and argmax are -1. If rows tie for a min or a max, the whole gradient goes to the first of them. The
     logsumexp of a sequence that holds only `-inf` has the gradient 0.
 
+    Integers and booleans are summed and multiplied in int64, and their mean and logsumexp are float64. Complex numbers
+    can be summed and averaged.
+
     Args:
         values: A flat tensor of shape (rows, ...), or a jagged tensor of shape (sequences, ragged, ...).
-        lengths: The number of rows in each sequence, as a tensor, a list, an array or a `cuseq.LoD`; or None if
-            `values` is jagged. Lengths on a GPU cost one synchronisation.
         operation: "sum", "prod", "mean", "min", "max" or "logsumexp", which have gradients; or "argmin", "argmax",
             "any" or "all", which do not.
+        lengths: The number of rows in each sequence, as a tensor, a list, an array or a `cuseq.LoD`. Leave it out if
+            `values` is jagged. Lengths on a GPU cost one synchronisation.
 
     Returns:
         A tensor of shape (sequences, ...).
 
     Examples:
         >>> x = torch.tensor([1.0, 3.0, 2.0, 4.0, 6.0], requires_grad=True)
-        >>> largest = cuseq.torch.segment_reduce(x, [3, 2], "max")
+        >>> largest = cuseq.torch.segment_reduce(x, "max", lengths=[3, 2])
         >>> largest.tolist()
         [3.0, 6.0]
         >>> largest.sum().backward()
         >>> x.grad.tolist()
         [0.0, 1.0, 0.0, 0.0, 1.0]
     """
+    lengths, operation = lengths_and_operation(arguments, lengths, operation)
     if isinstance(values, torch.fx.Proxy):
         return as_fx_node(segment_reduce, values, lengths, operation)
-    if not isinstance(operation, str) or operation not in REDUCTIONS:
-        raise ValueError(f"operation must be one of {', '.join(REDUCTIONS)}, not {operation!r}")
     rows, form = rows_and_form("values", values, lengths)
     return along.reduce(rows.to(_dtype_for(operation, rows)), form.offsets, operation)
 
