@@ -5,7 +5,7 @@
 
 Each line has a word's start and end in seconds, the model's confidence in its letters, and the word. The first run
 downloads facebook/wav2vec2-base-960h (380 MB). The model processes a long recording 20 seconds at a time, and the
-whole transcript is then aligned at once.
+whole transcript is then aligned at once. Reading the audio takes about 1.6 GB for each hour at 48 kHz.
 """
 
 import argparse

@@ -31,6 +31,9 @@ def balance(lengths: Any, parts: int, *, cost: Any = None) -> Ragged:
 
     The numbers of sequences in the parts differ by at most one. The same input gives the same result on every machine.
 
+    It starts from Karmarkar and Karp's differencing method or a greedy assignment, and swaps sequences until the
+    busiest part is within 0.02% of the best possible, or swaps no longer help.
+
     Args:
         lengths: The length of each sequence, or a `LoD`, whose last level is used. Lengths on a GPU cost one
             synchronisation.
@@ -60,6 +63,9 @@ def pack(lengths: Any, capacity: int, *, max_sequences: int | None = None) -> Ra
 
     Every sequence is in exactly one pack. Packs of similar lengths are next to each other in the result, so shuffle
     them before training. `fill_packs` then copies the tokens into rows.
+
+    The method is first-fit decreasing on the histogram of the lengths. Apart from one sort, its time depends only on
+    the number of distinct lengths.
 
     Args:
         lengths: The length of each sequence, or a `LoD`, whose last level is used. Lengths on a GPU cost one

@@ -103,7 +103,7 @@ class CTCDecoder:
         """Find the best text of each sequence.
 
         The sequences are shared among the CPU's threads. Scores on a GPU are pruned there, and only the labels that
-        survive are downloaded.
+        survive are downloaded. That costs two synchronisations.
 
         Args:
             scores: Logits or log-probabilities, as an array or a tensor on any device. It is a `Ragged`; or with
@@ -134,7 +134,8 @@ class CTCDecoder:
     ) -> tuple[Array, list[list[str]]]:
         """Find the `n` best texts of each sequence, best first. The other arguments are as in `decode`.
 
-        Only texts that survive the beam are listed, so there may be fewer than `n`. With no pruning, they are exact.
+        Only texts that survive the beam are listed, so there may be fewer than `n`. With `label_floor=-np.inf`,
+        `beam_margin=np.inf` and a beam that never fills they are exact, but the time grows exponentially with the rows.
 
         Returns:
             scores: An array of shape (sequences, n), on the device of the input. It is `-inf` past the last text.
@@ -190,6 +191,8 @@ class CTCDecoder:
         """Start to decode one sequence whose rows arrive a few at a time.
 
         Any number of streams may run at once, from any threads. A stream's memory grows only by its text.
+
+        A `feed` that raises, or is interrupted, takes none of its rows.
 
         Returns:
             A stream. Its `feed(rows)` takes an array of shape (rows, labels), and returns the best text so far, whose

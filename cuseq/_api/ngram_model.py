@@ -85,8 +85,8 @@ class NgramModel:
     def score(self, sentences: Iterable[str]) -> NDArray[np.float64]:
         """Compute the natural log of each sentence's probability, from `<s>` to `</s>`.
 
-        Words are split at ASCII white space, and their case counts. A word that the model lacks scores as `<unk>`.
-        Divided by ln 10, the result is KenLM's `score`.
+        Words are split at ASCII white space, and their case counts. A word that the model lacks scores as `<unk>`,
+        which is -100 in log10 if the file had none. Divided by ln 10, the result is KenLM's `score`.
 
         Args:
             sentences: A list of strings.

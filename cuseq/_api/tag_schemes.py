@@ -50,6 +50,9 @@ def allowed_transitions(tag_names: Iterable[Any], *, scheme: str | None = None) 
     Pass them to `viterbi` as they are, or add them to a model's own scores. The number of tags has a
     [limit](limits.md).
 
+    If every name has a letter at both ends, the reading with fewer types holds, so `"E-MAIL-B"` and `"E-MAIL-I"` have
+    the type `"E-MAIL"`.
+
     Args:
         tag_names: A list of names in the order of the tags, a dict from tags to names, or a dict from names to tags.
             Names are spelled like `"B-PER"` or `"PER-B"`, with a hyphen or an underscore, or like plain `"B"`. The

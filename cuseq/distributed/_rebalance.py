@@ -143,6 +143,8 @@ def rebalance(batch: Any, group: Any = None, *, cost: Any = None) -> tuple[Any, 
     of offsets, dense fields and no `cost`. Otherwise it costs up to three more for each level, and for each sparse or
     string field.
 
+    A rank receives the lengths of every rank's samples, and then only the rows of its own share.
+
     Args:
         batch: This rank's samples, as a `Batch` or a `Ragged`. There may be any number of them, or none. A sample is an
             outermost sequence, or a single row if the batch has no offsets.

@@ -24,6 +24,8 @@ def linear_scan(
     The state is kept in float32 or wider, and `decay` is never rounded to half precision. Derivatives of every order
     are bitwise identical from run to run.
 
+    The gradient of `decay` reads the result, and so has the precision of the result's dtype.
+
     Args:
         x: Floats, as a flat tensor of shape (rows, ...) or a jagged tensor of shape (sequences, ragged, ...).
         decay: A single number, a tensor with one entry for each feature, or one row for each row of `x`, laid out like
