@@ -52,7 +52,6 @@ KINDS = {
 }
 # The names that users may pass to `segment_reduce`.
 REDUCTIONS = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all", "logsumexp")
-ADDITIONS = ("sum", "mean", "cumsum")
 RUNNING = {"sum": "cumsum", "mean": "cumsum", "min": "cummin", "max": "cummax"}  # the scan that a window is made of
 
 
