@@ -1,11 +1,11 @@
 """The kernels of this machine's wheel in `dist`, which Zig's Clang compiled, beside those of the source install."""
 
-import contextlib
+import functools
 import importlib.util
 import platform
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from benchmarks.harness import LONG_TURNS, Bench, Contender, Goal
 from benchmarks.kernel_jobs import jobs
 from cuseq._device import CPU
 from cuseq._device.cpu import with_pythons_allocator
-from cuseq._ops.table import forget_choices
+from cuseq._ops.table import cpu_kernels
 
 _JOB, _SOURCE = "A wheel's kernels", "source install"
 GOALS = [Goal(_JOB, _JOB, (_SOURCE,), 0.95, device="cpu", worst=0.8)]
@@ -47,15 +47,6 @@ def _same_build_in(wheel: Path) -> Any:
 
 
 def _on(kernels: Any, prepare: Callable[[], Callable[[], Any]]) -> Contender:
-    @contextlib.contextmanager
-    def within() -> Iterator[None]:
-        previous, CPU.kernels = CPU.kernels, kernels
-        forget_choices()
-        try:
-            yield
-        finally:
-            CPU.kernels = previous
-            forget_choices()
-
+    within = functools.partial(cpu_kernels, kernels)
     with within():
         return Contender(prepare(), within=within)

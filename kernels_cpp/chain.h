@@ -11,7 +11,7 @@ template <class T> bool all_defined(const T* scores, Index count) {
   return !bits_of(undefined);
 }
 
-// Its scores are without their levels: see levels.py, which also explains shifts and rebasing.
+// Its scores are without their levels: see chain.py, which also explains shifts and rebasing.
 template <class T> struct Chain {
   const T* transitions;  // [from][to]
   const T *start, *end;  // either may be null

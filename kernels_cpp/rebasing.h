@@ -1,4 +1,4 @@
-// When Viterbi rebases a row, and what it then scores: see levels.py.
+// When Viterbi rebases a row, and what it then scores: see chain.py.
 #pragma once
 
 #include <cmath>

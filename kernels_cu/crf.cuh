@@ -1,7 +1,7 @@
 // What the kernels of a linear chain share: the batch, and the ways to fold the paths that enter a tag.
 //
 // Macros: EMISSION, SCORE (float or double: the type of the transitions and of the arithmetic), and the limits ORDINARY
-// and MODEST of levels.py, which explains levels, shifts and rebasing.
+// and MODEST of chain.py, which explains levels, shifts and rebasing.
 #include "common.cuh"
 
 using Emission = EMISSION;

@@ -15,7 +15,7 @@ from checkup.bundle import SHARED
 from cuseq._device import CPU
 from cuseq._device.cpu import runnable_builds, with_pythons_allocator
 from cuseq._device.driver import driver_version, working_cupy
-from cuseq._ops.table import forget_choices
+from cuseq._ops.table import cpu_kernels
 from tests.on_a_gpu import OnAGpu
 
 ROOT = Path(__file__).parents[1]
@@ -191,20 +191,11 @@ def torch_gpu(gpu):
         yield gpu
 
 
-@contextlib.contextmanager
-def cpu_kernels(kernels):
-    previous, CPU.kernels = CPU.kernels, kernels
-    forget_choices()
-    yield kernels
-    CPU.kernels = previous
-    forget_choices()
-
-
 @pytest.fixture
 def build(request):
     """Each build of the CPU kernels that this machine can run."""
-    with cpu_kernels(request.param) as kernels:
-        yield kernels
+    with cpu_kernels(request.param):
+        yield request.param
 
 
 @pytest.fixture

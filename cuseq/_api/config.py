@@ -84,11 +84,11 @@ def get_num_threads() -> int:
 
 
 def _show(device: Device) -> None:
-    def by_hidden(cell: rnn.Cell, operation: Operation = rnn.forward) -> str:
+    def by_hidden(cell: rnn.Cell, operation: Operation[rnn.Problem] = rnn.forward) -> str:
         problem = functools.partial(rnn.Problem, device, cell, _FLOAT32, backward=False)
         return _kernels_by_size(operation, problem, rnn.MOST_HIDDEN)
 
-    def by_tags(operation: Operation) -> str:
+    def by_tags(operation: Operation[crf.Problem]) -> str:
         problem = functools.partial(crf.Problem, device, _FLOAT32, _FLOAT32)
         return _kernels_by_size(operation, problem, crf.MOST_TAGS)
 
@@ -100,7 +100,7 @@ def _show(device: Device) -> None:
     print(f"  CRF, by tags: {by_tags(crf.forward)}")
 
 
-def _kernels_by_size(operation: Operation, problem: Callable[[int], Problem], most: int) -> str:
+def _kernels_by_size(operation: Operation[Problem], problem: Callable[[int], Problem], most: int) -> str:
     """List the implementations that are used for some size, each with the largest size that it supports."""
     found = []
     covered = 0

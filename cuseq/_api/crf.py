@@ -353,7 +353,7 @@ class ChainCall:
             self._operands = values, self.form.lod, chain
         return self._operands
 
-    def run(self, operation: Operation, *more: Any, **options: Any) -> Any:
+    def run(self, operation: Operation[crf.Problem], *more: Any, **options: Any) -> Any:
         """Run an operation on the `operands`, followed by any further arguments."""
         return operation.run(self.device, *self.operands(), *more, **options)
 

@@ -5,11 +5,11 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, overload
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 
-from cuseq._device import Array, Device, Gpu, device_of
+from cuseq._device import CPU, Array, Device, Gpu, device_of
 
 _logger = logging.getLogger("cuseq")
 _forced: str | None = None
@@ -24,12 +24,7 @@ class AnyProblem(Protocol):
     def device(self) -> Device: ...
 
 
-if TYPE_CHECKING:  # Python's own `TypeVar` takes a default only from 3.13 on
-    import typing_extensions
-
-    Problem = typing_extensions.TypeVar("Problem", bound=AnyProblem, default=Any)
-else:
-    Problem = TypeVar("Problem", bound=AnyProblem)
+Problem = TypeVar("Problem", bound=AnyProblem)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +121,18 @@ def forced(name: str) -> Iterator[None]:
         yield
     finally:
         _forced = previous
+        forget_choices()
+
+
+@contextlib.contextmanager
+def cpu_kernels(kernels: Any) -> Iterator[None]:
+    """For tests and benchmarks: in all threads, run on this build of the CPU kernels, or with None on NumPy alone."""
+    previous, CPU.kernels = CPU.kernels, kernels
+    forget_choices()
+    try:
+        yield
+    finally:
+        CPU.kernels = previous
         forget_choices()
 
 

@@ -70,7 +70,7 @@ def skipping_nan(x: Sequences, operation: str, axis: Axes, dtype: Any, out: None
     """Compute "nansum", "nanmean", "nanmin" or "nanmax"."""
     reject_options(operation, out=out)
     if x.dtype.kind in "biu":
-        return reduce(x, KINDS[operation].plain, axis, keepdims, dtype)
+        return reduce(x, KINDS[operation].keeping_nan, axis, keepdims, dtype)
     result = types_of(operation, x.dtype).result if dtype is None else np.dtype(dtype)
     if operation == "nansum" and result.kind in "biu":  # as in NumPy, each value is converted before it is added
         with device_of(x.values) as device:

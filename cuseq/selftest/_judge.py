@@ -1,13 +1,11 @@
 """Runs one check on its implementation and on the reference, and compares the two."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cuseq._device import CPU, Array, Device, device_named
-from cuseq._ops.table import forced
+from cuseq._ops.table import cpu_kernels, forced
 from cuseq._ragged import Ragged
 from cuseq.selftest._checks import Check
 from cuseq.selftest._inputs import widened
@@ -24,7 +22,7 @@ def judge(check: Check, device_name: str) -> Outcome:
     try:
         with device_named(device_name) as device, forced(check.implementation):
             answer = _on_host(device, check.job(device.upload))
-        with _on_numpy_alone():
+        with cpu_kernels(None), forced("numpy"):
             expected = _on_host(CPU, check.job(widened))
         error = largest_error(answer, expected)
     except Exception as failure:
@@ -52,17 +50,6 @@ def largest_error(answer: Any, expected: Any) -> float:
         return 0.0
     scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=1)
     return float(np.abs(answer[differs].astype(float) - expected[differs].astype(float)).max() / scale)
-
-
-@contextlib.contextmanager
-def _on_numpy_alone() -> Iterator[None]:
-    """Conversions and the ARPA reader call the compiled kernels outside the table of implementations."""
-    kernels, CPU.kernels = CPU.kernels, None
-    try:
-        with forced("numpy"):
-            yield
-    finally:
-        CPU.kernels = kernels
 
 
 def _on_host(device: Device, results: tuple[Any, ...]) -> tuple[Array, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from cuseq import LoD
 from cuseq._device.dtypes import accumulator, is_float
 from cuseq._ops import bert, crf, ctc, hmm, linear_scan, pooling, pruning, rnn, rows, segment
-from cuseq._ops.segment.dtypes import KINDS, RUNNING, takes
+from cuseq._ops.segment.kinds import KINDS, RUNNING, takes
 from tests.recurrent.layers import VARIANTS
 
 FLOATS = [np.dtype(kind) for kind in (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)]

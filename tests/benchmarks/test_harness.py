@@ -10,7 +10,7 @@ from benchmarks import __main__ as command
 from benchmarks import machine, memory, report, workloads
 from benchmarks.harness import Bench, Contender, Goal, Turns, largest_error
 from cuseq._device import CPU
-from tests.conftest import cpu_kernels
+from cuseq._ops.table import cpu_kernels
 
 
 def case(ours, **baselines):

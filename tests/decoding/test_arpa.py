@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import cuseq
 from cuseq._decoding import arpa
-from tests.conftest import cpu_kernels
+from cuseq._ops.table import cpu_kernels
 from tests.decoding import oracle
 from tests.decoding.oracle import TINY, TINY_SCORES, load
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from cuseq._device import CPU, device_named
-from cuseq._ops.table import Operation
+from cuseq._ops.table import Operation, cpu_kernels
 from cuseq.selftest._checks import ON_CPU, ON_GPU, Check
 from cuseq.selftest._judge import FAILED, PASSED, SKIPPED, judge
-from tests.conftest import ROOT, cpu_kernels
+from tests.conftest import ROOT
 from tests.emulator import TURING
 
 COMPUTE_NOTHING = {"borrow_team", "has_vnni", "use_allocator", "widest_vector"}

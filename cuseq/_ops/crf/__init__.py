@@ -2,7 +2,7 @@
 
 Nothing here checks its arguments or synchronises. Emissions have any float type that is no wider than the `Chain`'s,
 and results have the `Chain`'s. `tags` is None, or (rows,) int32 or int64 on the emissions' device, known to be in range
-(`rows.check_index`) and out of any other thread's reach. Any array but the `Chain`'s may be strided. `levels.py` says
+(`rows.check_index`) and out of any other thread's reach. Any array but the `Chain`'s may be strided. `chain.py` says
 what happens to large scores.
 
     scores, paths = viterbi(emissions, lod, chain)        # (sequences,) and int32 (rows,)
@@ -28,7 +28,7 @@ gradients are the marginals and the expected counts.
 """
 
 from cuseq._ops.crf import cpu, gpu, gpu_chunked, reference
-from cuseq._ops.crf.levels import MODEST, MOST_TAGS, ORDINARY, Chain, Problem
+from cuseq._ops.crf.chain import MODEST, MOST_TAGS, ORDINARY, Chain, Problem
 from cuseq._ops.table import Operation, on_any_gpu, on_numpy
 
 __all__ = ["MODEST", "MOST_TAGS", "ORDINARY", "Chain", "Problem", "backward", "forward", "nbest", "viterbi"]

@@ -9,7 +9,7 @@ import numpy as np
 from cuseq._device import CPU, Array, threads
 from cuseq._layout.lod import LoD, longest_of
 from cuseq._ops.compiled import not_built, on_kernel, readable, sequences, sorted_sequences
-from cuseq._ops.crf.levels import MODEST, ORDINARY, Chain, Problem, without_levels
+from cuseq._ops.crf.chain import MODEST, ORDINARY, Chain, Problem, without_levels
 
 _Kernel = Callable[..., None]
 _LIMITS = ORDINARY, MODEST

@@ -9,7 +9,7 @@ import numpy as np
 from cuseq._device import WARP, Array, Gpu, Kernel, kernel
 from cuseq._layout.integers import ceil_div, power_of_two_from, rounded_up
 from cuseq._layout.lod import LoD
-from cuseq._ops.crf.levels import MODEST, ORDINARY, Chain, Problem, pointer_dtype
+from cuseq._ops.crf.chain import MODEST, ORDINARY, Chain, Problem, pointer_dtype
 from cuseq._ops.table import Implementation, refuses_nothing
 
 _THREADS = 256

@@ -9,8 +9,8 @@ import numpy as np
 from cuseq._device import WARP, Array
 from cuseq._layout.integers import Integers, ceil_div, offsets_of, power_of_two_from
 from cuseq._layout.lod import LoD, derived, longest_of
+from cuseq._ops.crf.chain import Chain, Problem
 from cuseq._ops.crf.gpu import Outputs, backward, chain_kernel, scores_and_partitions, wide_tags
-from cuseq._ops.crf.levels import Chain, Problem
 from cuseq._ops.table import Implementation
 
 MOST_TAGS = 16

@@ -9,7 +9,7 @@ from cuseq._device import Array
 from cuseq._layout.integers import Integers, longest_first
 from cuseq._layout.lod import LoD
 from cuseq._layout.plan import longer_than_each
-from cuseq._ops.crf.levels import MODEST, ORDINARY, Chain, pointer_dtype, without_levels
+from cuseq._ops.crf.chain import MODEST, ORDINARY, Chain, pointer_dtype, without_levels
 from cuseq._ops.segment.reference import reduce
 
 _MOST_ENTRIES = 1 << 17  # of a temporary array

@@ -9,7 +9,7 @@ from cuseq._device import WARP, Array, Gpu, Kernel, kernel
 from cuseq._device.dtypes import accumulator
 from cuseq._layout.integers import ceil_div, offsets_of
 from cuseq._layout.lod import LoD, longest_of
-from cuseq._ops.crf.levels import MODEST, ORDINARY
+from cuseq._ops.crf.chain import MODEST, ORDINARY
 from cuseq._ops.ctc import lattice
 from cuseq._ops.ctc.lattice import Messages, Problem, Targets
 from cuseq._ops.table import Implementation, refuses_nothing

@@ -15,7 +15,7 @@ from cuseq._layout.lod import LoD, check_rows, derived, longest_of
 from cuseq._ops.compiled import converted, not_built, readable
 from cuseq._ops.rows.cpu import implementation as copying_rows
 from cuseq._ops.segment.dates import check_terms, sum_too_large
-from cuseq._ops.segment.dtypes import KINDS, Problem, types_of
+from cuseq._ops.segment.kinds import KINDS, Problem, types_of
 from cuseq._ops.table import ArrayProblem, Implementation
 
 _MANY_SEQUENCES = 4096

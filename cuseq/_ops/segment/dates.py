@@ -9,7 +9,7 @@ import numpy as np
 from cuseq._device import Array
 from cuseq._interop.times import LARGEST, NAT, counts_of, magnitude, out_of_range
 from cuseq._layout.lod import LoD, longest_of
-from cuseq._ops.segment.dtypes import KINDS, Problem, types_of
+from cuseq._ops.segment.kinds import KINDS, Problem, types_of
 from cuseq._ops.table import Implementation
 
 _HALF = 32  # bits

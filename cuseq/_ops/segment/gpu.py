@@ -9,7 +9,7 @@ import numpy as np
 from cuseq._device import WARP, WIDEST_LOAD_BYTES, Array, Gpu, Kernel, kernel
 from cuseq._layout.integers import Integers, ceil_div, power_of_two_from
 from cuseq._layout.lod import LoD, derived, longest_of
-from cuseq._ops.segment.dtypes import KINDS, types_of
+from cuseq._ops.segment.kinds import KINDS, types_of
 
 _THREADS = 128
 _SHORT = 32  # one team of lanes walks a piece of up to this many items; the whole warp shares a longer one

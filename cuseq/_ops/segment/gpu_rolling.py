@@ -8,9 +8,9 @@ import numpy as np
 from cuseq._device import SECTOR_BYTES, Array, Gpu, Kernel, kernel
 from cuseq._layout.integers import Integers, ceil_div, power_of_two_from
 from cuseq._layout.lod import LoD, derived
-from cuseq._ops.segment.dtypes import RUNNING, types_of
 from cuseq._ops.segment.gpu import STRUCTS, real_parts, scan, unsigned_for_sums
 from cuseq._ops.segment.gpu_rows import owners_of, row_layout
+from cuseq._ops.segment.kinds import RUNNING, types_of
 from cuseq._ops.segment.reference import both_ways
 
 _THREADS = 512

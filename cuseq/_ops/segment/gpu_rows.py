@@ -10,8 +10,8 @@ from cuseq._device.dtypes import is_float
 from cuseq._layout.integers import Integers
 from cuseq._layout.lod import LoD, longest_of
 from cuseq._ops.rows.gpu import gather
-from cuseq._ops.segment.dtypes import types_of
 from cuseq._ops.segment.gpu import real_parts
+from cuseq._ops.segment.kinds import types_of
 from cuseq._ops.segment.reference import ranked_rows
 
 _THREADS = 256

@@ -15,7 +15,7 @@ from cuseq._device import Array
 from cuseq._layout.integers import Integers, longest_first, ranges
 from cuseq._layout.lod import LoD, derived, longest_of
 from cuseq._ops.rows import reference as rows
-from cuseq._ops.segment.dtypes import KINDS, RUNNING, Kind, types_of
+from cuseq._ops.segment.kinds import KINDS, RUNNING, Kind, types_of
 
 _UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuseq._ops.crf.levels import MODEST, ORDINARY
+from cuseq._ops.crf.chain import MODEST, ORDINARY
 from cuseq.torch._crf.arguments import breaches, kept_rows
 from cuseq.torch._internals import outside_func_transforms, unwrapped
 from cuseq.torch._tracing import is_listable, is_readable, listed, sweep
@@ -194,7 +194,7 @@ def _is_defined(emissions: Tensor, kept: Tensor, chain: Tensor) -> Tensor:
 
 
 def _without_levels(chain: Tensor) -> Tensor:
-    """The start, the end and the transitions, each less its level: see `_ops/crf/levels.py`."""
+    """The start, the end and the transitions, each less its level: see `_ops/crf/chain.py`."""
     return torch.cat([part - _level(part.detach()) for part in (chain[:1], chain[1:2], chain[2:])])
 
 

@@ -18,7 +18,7 @@ class Kind(NamedTuple):
     gives_positions: bool = False
 
     @property
-    def plain(self) -> str:
+    def keeping_nan(self) -> str:
         """For a reduction that skips NaN, the name of the one that does not."""
         return "mean" if self.averages else self.base
 
