@@ -24,7 +24,8 @@ _SCALARS = (int, float, complex, str, bytes, np.generic, *times.PYTHON_TIMES)
 def elementwise(function: Callable[..., Any], operands: Sequence[Any], outs: Sequence[Any] = (), **options: Any) -> Any:
     """Call `function(*operands, *outs, **options)` on flat values. The operand with most levels gives the offsets."""
     named = {f"operand {n}": operand for n, operand in enumerate(operands)}
-    named |= {"out" if not n else f"out {n}": out for n, out in enumerate(outs)}
+    for n, out in enumerate(outs):
+        named[f"out {n}" if n else "out"] = out
     ragged = {name: operand for name, operand in named.items() if isinstance(operand, Sequences)}
     x_name = max(ragged, key=lambda name: ragged[name].levels)
     x = ragged[x_name]
@@ -33,7 +34,8 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any], outs: Seq
             raise TypeError(f"out must be a Ragged with the offsets of {x_name}")
     with device_of(x.values) as device:
         flat = [lined_up(name, operand, x_name, x) for name, operand in named.items()]
-        _check_features(dict(zip(named, flat, strict=True)), x.values.ndim)
+        if len(flat) > 1:
+            _check_features(dict(zip(named, flat, strict=True)), x.values.ndim)
         inputs = flat[: len(operands)]
         targets = flat[len(operands) :]
         if "where" in options:

@@ -54,10 +54,10 @@ def get_item(x: Sequences, key: Any) -> Any:
     return picked if found.lod is None else Sequences(picked, found.lod)
 
 
-def get_sequence(x: Sequences, index: SupportsIndex) -> Any:
+def get_sequence(values: Array, lod: LoD, index: SupportsIndex) -> Any:
     """`x[index]`, several times as fast as `get_item`, since a loop over the sequences calls it for each."""
-    check_rows("values", len(x.values), x.lod)
-    levels = x.lod.levels
+    check_rows("values", len(values), lod)
+    levels = lod.levels
     count = len(levels[0]) - 1
     at = operator.index(index)
     if not -count <= at < count:
@@ -65,9 +65,9 @@ def get_sequence(x: Sequences, index: SupportsIndex) -> Any:
     at %= count
     entries = slice(levels[0].item(at), levels[0].item(at + 1))
     if len(levels) == 1:
-        return x.values[entries]
-    entries, lod = sliced_levels(levels[1:], entries)
-    return Sequences(x.values[entries], lod)
+        return values[entries]
+    entries, inner = sliced_levels(levels[1:], entries)
+    return Sequences(values[entries], inner)
 
 
 def set_item(x: Sequences, key: Any, value: Any) -> None:

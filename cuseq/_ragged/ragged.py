@@ -789,7 +789,7 @@ class Ragged:
         A contiguous range of sequences is a view. A mask or an index on a GPU costs one synchronisation.
         """
         if type(key) is int or isinstance(key, np.integer):
-            return ragged_like(self, indexing.get_sequence(self._dense(), key))
+            return ragged_like(self, indexing.get_sequence(self._values, self._lod, key))
         return ragged_like(self, indexing.get_item(self._dense(), _sequences_in_key(key)))
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cuseq import Ragged
+from cuseq._ops.table import forced
 from tests.segment.loops import check, sample
 
 pytestmark = pytest.mark.usefixtures("build")
@@ -43,3 +44,16 @@ def test_a_sequence_has_the_same_bits_alone(operation, dtype, odd_values):
     x = Ragged.from_lengths(values, lengths)
     alone = [getattr(x[number : number + 1], operation)(axis=1) for number in range(len(x))]
     assert getattr(x, operation)(axis=1).tobytes() == np.concatenate(alone).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "uint16", "uint32", "uint64", ">u8"])
+@pytest.mark.parametrize("operation", ["sum", "prod", "min", "max", "argmin", "argmax"])
+def test_narrow_and_unsigned_integers_run_on_the_signed_kernels(cpu, operation, dtype):
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    lists = [[low, high, high // 2 + 1], [], [high, high], [low], [high // 2, high // 2 + 1, 1]]
+    with forced("segment_cpu"):
+        found = getattr(Ragged.from_list(lists, dtype=dtype), operation)(axis=1)
+    empty = {"sum": 0, "prod": 1, "min": high, "max": low}.get(operation, -1)
+    expected = [getattr(np.array(each, dtype), operation)() if each else empty for each in lists]
+    assert found.tolist() == list(map(int, expected))
+    assert found.dtype == expected[0].dtype

@@ -36,13 +36,18 @@ __all__ = [
 
 
 def _along(
-    name: str, file: str, on_gpu: Callable[..., Any], compiled: Implementation[Problem], in_numpy: Callable[..., Any]
+    name: str,
+    file: str,
+    on_gpu: Callable[..., Any],
+    compiled: Implementation[Problem],
+    in_numpy: Callable[..., Any],
+    *between: Implementation[Problem],
 ) -> Operation[Problem]:
-    on_cpu = [with_dates(compiled, cpu.add_times), with_dates(on_numpy(in_numpy))]
+    on_cpu = [with_dates(compiled, cpu.add_times), *between, with_dates(on_numpy(in_numpy))]
     return Operation(name, Problem.of, on_gpu=[on_any_gpu(file, on_gpu)], on_cpu=on_cpu)
 
 
-reduce = _along("reduce", "segment", gpu.reduce, cpu.ALONG, reference.reduce)
+reduce = _along("reduce", "segment", gpu.reduce, cpu.ALONG, reference.reduce, cpu.AS_SIGNED)
 scan = _along("scan", "segment_scan", gpu.scan, cpu.ALONG, reference.scan)
 softmax = _along("softmax", "segment_softmax", gpu.softmax, cpu.ALONG, reference.softmax)
 rolling = _along("rolling", "segment_rolling", gpu_rolling.rolling, cpu.ROLLING, reference.rolling)

@@ -20,6 +20,8 @@ from cuseq._ops.table import ArrayProblem, Implementation
 
 _MANY_SEQUENCES = 4096
 _FEW_RANKS = 4
+_SHORT = 32  # values in a sequence, on average
+_TOP_BIT = np.uint64(2**63)
 _LONG = 256  # rows, beyond which NumPy's sort is several times as fast as merging
 
 
@@ -56,6 +58,34 @@ def _prepare(problem: Problem, rolls: bool = False) -> Callable[..., Array]:
     return run
 
 
+def _refuses_as_signed(problem: Problem) -> str | None:
+    if reason := not_built(problem):
+        return reason
+    is_integer = types_of(problem.operation, problem.dtype).working.kind in "biu"
+    return None if is_integer and not _kernel(problem) else f"{problem.dtype} is no narrow or unsigned integer"
+
+
+def _prepare_as_signed(problem: Problem) -> Callable[..., Array]:
+    """Reduce narrow or unsigned integers on the kernel for int32 or int64."""
+    result, working = types_of(problem.operation, problem.dtype)
+    kind = KINDS[problem.operation]
+    signed = np.dtype(np.int32 if working.itemsize < 4 else np.int64)
+    reduce = _prepare(problem._replace(dtype=signed))
+    compares = kind.base in ("min", "max")
+
+    def run(values: Array, lod: LoD, operation: str) -> Array:
+        if compares and working == np.uint64:  # with the top bit flipped, they are in the same order as int64
+            found = reduce((values ^ _TOP_BIT).view(signed), lod, operation)
+            return found if kind.gives_positions else found.view(result) ^ _TOP_BIT
+        found = reduce(values.astype(signed), lod, operation)  # sums and products wrap round alike
+        if compares and not kind.gives_positions:  # an empty sequence must give a limit of its own dtype
+            limits = (0, 1) if result.kind == "b" else (np.iinfo(result).min, np.iinfo(result).max)
+            found.clip(*limits, out=found)
+        return found.astype(result, copy=False)
+
+    return run
+
+
 def _prepare_select(problem: Problem) -> Callable[..., Array]:
     kernel = _kernel(problem)
     result, working = types_of(problem.operation, problem.dtype)
@@ -74,6 +104,12 @@ def _defers(problem: Problem, values: Array, lod: LoD, operation: str) -> str | 
     if is_one_each and KINDS[operation].family != "scan":
         return "every sequence has one row, so NumPy need not read the offsets"
     return None
+
+
+def _defers_long_sequences(problem: Problem, values: Array, lod: LoD, operation: str) -> str | None:
+    if values.size > _SHORT * len(lod.lengths):
+        return "the sequences are long enough for NumPy, which need not widen them"
+    return _defers(problem, values, lod, operation)
 
 
 def _defers_long_sorts(problem: Problem, values: Array, lod: LoD, operation: str) -> str | None:
@@ -150,6 +186,7 @@ def _prepare_diff(problem: ArrayProblem) -> Callable[..., Array]:
 ROLL = copying_rows(_roll)
 DIFF = Implementation("segment_cpu", _refuses_diff, _prepare_diff)
 ALONG = Implementation("segment_cpu", _refuses, _prepare, _defers)
+AS_SIGNED = Implementation("segment_cpu", _refuses_as_signed, _prepare_as_signed, _defers_long_sequences)
 SORT = Implementation("segment_cpu", _refuses, _prepare, _defers_long_sorts)
 SELECT = Implementation("segment_cpu", _refuses, _prepare_select, _defers_many_ranks)
 ROLLING: Implementation[Problem] = Implementation(
