@@ -382,7 +382,8 @@ class Batch:
         A field is a `Ragged`, or a plain array if no offsets are above it. Rows are indexed as in a `Ragged`, but
         without feature axes: `batch[a:b]`, `batch[:, -3:]`, or a `Ragged` of booleans or of positions. An integer as
         the first index keeps its axis, so `batch[i]` is a batch of one sequence. The entry of a per-sequence field
-        stays with its sequence.
+        stays with its sequence. A per-sequence field of timestamps is a plain array in UTC, so NumPy's arithmetic on it
+        drops the time zone.
 
         A contiguous range of sequences gives views, and other selections are copied. The offsets of the result start
         at 0. An index on a GPU costs one synchronisation, and a sparse field on a GPU synchronises too.
@@ -458,10 +459,6 @@ class Batch:
         shared_device({f"field {name!r}": field for name, field in fields.items()})
         self._fields, self._lod, self._depths = dict(fields), lod, {name: depths[name] for name in fields}
         return self
-
-
-# Pickles name the public class, so that they still load if this file moves.
-Batch.__module__ = "cuseq"
 
 
 def _reduce_sparse_field(x: SparseRagged) -> tuple[Any, ...]:

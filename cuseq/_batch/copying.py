@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from cuseq._batch.fields import Field, arrays_of, like
+from cuseq._batch.fields import Field, arrays_of, in_zone_of
 from cuseq._device import CPU, Array, Device, device_of, sparse
 from cuseq._device.find import byte_range
 from cuseq._device.transfer import stays_on_host, transfer
@@ -34,14 +34,14 @@ def copy_fields(fields: Mapping[str, Field], target: Device, stream: Any, buffer
     def copy(key: _Key, array: Array) -> Array:
         device = _destination(array, target)
         if buffers is None:
-            return like(array, transfer(array, device, stream))
+            return in_zone_of(array, transfer(array, device, stream))
         if key in reusable:
             copied = transfer(array, device, stream, buffers[key][: array.size].reshape(array.shape))
         else:
             with device:
                 copied = array.copy(order="C") if device_of(array) is device else transfer(array, device, stream)
             buffers[key] = copied.reshape(-1)
-        return like(array, copied)
+        return in_zone_of(array, copied)
 
     copies = dict(fields)
     # Strings go last, so that a bad stream raises before they are written.

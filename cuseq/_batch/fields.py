@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cuseq._device import CPU, Array, Device, common_device, device_of, sparse
-from cuseq._device.dtypes import is_untyped
+from cuseq._device.dtypes import unknowns
 from cuseq._device.transfer import stays_on_host
 from cuseq._interop import as_rows, strings
 from cuseq._interop.columns import column_values, is_column
@@ -30,7 +30,7 @@ def as_field(name: str, value: Any) -> Field:
     return column_values(name, value, keeps_zone=True) if is_column(value) else as_rows(name, value)
 
 
-def like(source: Array, array: Array) -> Array:
+def in_zone_of(source: Array, array: Array) -> Array:
     """Give an array of rows from `source` its time zone, which NumPy may not pass on."""
     return in_zone(array, zone_of(source))
 
@@ -73,7 +73,7 @@ def joined(name: str, fields: Sequence[Field]) -> Field:
     """Concatenate the fields of this name from several batches."""
     # An empty list has no meaningful dtype, so a field with no rows is compatible with any other.
     filled = {index: field for index, field in enumerate(fields) if field.shape[0]}
-    filled = filled or {0: min(fields, key=is_untyped)}
+    filled = filled or {0: min(fields, key=unknowns)}
     if {field.dtype.kind for field in filled.values()} == {"O", "S"}:  # one long string makes objects of the others
         filled = {index: field.astype(object, copy=False) for index, field in filled.items()}
     first_index, first = next(iter(filled.items()))
@@ -86,7 +86,7 @@ def joined(name: str, fields: Sequence[Field]) -> Field:
     if sparse.is_sparse(first):
         return sparse.stack(list(filled.values()))
     with device_of(first) as device:
-        return like(first, device.xp.concatenate(strings.joinable(list(filled.values()))))
+        return in_zone_of(first, device.xp.concatenate(strings.joinable(list(filled.values()))))
 
 
 def _kind(field: Field) -> tuple[Any, ...]:

@@ -17,5 +17,12 @@ def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def is_untyped(array: Any) -> bool:
-    """Whether it is an empty float64 array, as NumPy makes of an empty list. It takes no part in promotion."""
+    """Whether it is an empty float64 array, as NumPy makes of an empty list. It adopts the dtype of what it joins."""
     return not array.size and array.dtype == np.float64
+
+
+def unknowns(array: Any) -> int:
+    """What it leaves to the arrays that it joins: 0 for nothing, 1 for the dtype, and 2 for the row shape too."""
+    if not is_untyped(array):
+        return 0
+    return 1 if array.ndim > 1 else 2

@@ -27,10 +27,12 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any], outs: Seq
     for n, out in enumerate(outs):
         named[f"out {n}" if n else "out"] = out
     ragged = {name: operand for name, operand in named.items() if isinstance(operand, Sequences)}
-    x_name = max(ragged, key=lambda name: ragged[name].levels)
+    if not ragged:
+        raise TypeError("where is a Ragged, so an operand must be one too")
+    x_name = max(ragged, key=lambda name: ragged[name].depth)
     x = ragged[x_name]
     for out in outs:
-        if out is not None and not (isinstance(out, Sequences) and out.levels == x.levels):
+        if out is not None and not (isinstance(out, Sequences) and out.depth == x.depth):
             raise TypeError(f"out must be a Ragged with the offsets of {x_name}")
     with device_of(x.values) as device:
         flat = [lined_up(name, operand, x_name, x) for name, operand in named.items()]
@@ -120,7 +122,7 @@ def lined_up(name: str, operand: Any, x_name: str, x: Sequences) -> Any:
     if isinstance(operand, Sequences):
         if operand.values is x.values and operand.lod is x.lod:
             return x.values
-        check_same_offsets(x_name, outer_levels(x.lod, operand.levels), name, operand.lod)
+        check_same_offsets(x_name, outer_levels(x.lod, operand.depth), name, operand.lod)
         if operand.ndim != x.ndim:
             raise ValueError(
                 f"{x_name} has {x.ndim} axes and rows of shape {x.values.shape[1:]}, but {name} has {operand.ndim} "
@@ -129,7 +131,7 @@ def lined_up(name: str, operand: Any, x_name: str, x: Sequences) -> Any:
     elif is_scalar(operand):
         return operand[()] if isinstance(operand, np.ndarray) else operand
     array = on_device_of(name, operand, x_name, x.values)
-    if array.ndim < x.values.ndim or (isinstance(operand, Sequences) and operand.levels == x.levels):
+    if array.ndim < x.values.ndim or (isinstance(operand, Sequences) and operand.depth == x.depth):
         return array
     return _spread_over_rows(name, array, x_name, x)
 
@@ -153,12 +155,12 @@ def _spread_over_rows(name: str, array: Array, x_name: str, x: Sequences) -> Arr
     """For an array that reaches into the ragged axes. It may vary along one level, with an entry for each sequence."""
     outer_axes = array.ndim - x.values.ndim + 1
     outer, features = array.shape[:outer_axes], array.shape[outer_axes:]
-    varying = [(axis, size) for axis, size in enumerate(outer, x.levels + 1 - len(outer)) if size != 1]
+    varying = [(axis, size) for axis, size in enumerate(outer, x.depth + 1 - len(outer)) if size != 1]
     if not varying and array.ndim <= x.ndim:
         return array.reshape(1, *features)
     if len(varying) == 1 and array.ndim <= x.ndim:
         level, size = varying[0]
-        if level < x.levels and size == len(x.lod.levels[level]) - 1:
+        if level < x.depth and size == len(x.lod.levels[level]) - 1:
             return segment.repeat(array.reshape(size, *features), _row_lod(x.lod, level))
     per_sequence = (len(x.lod.lengths), 1, *x.values.shape[1:])
     by_row = "; for one value per row, pass x.with_values(array)" if len(array) == len(x.values) else ""

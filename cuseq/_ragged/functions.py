@@ -47,14 +47,13 @@ def check_call(x: Sequences, function: Callable[..., Any], is_first_ragged: bool
         raise unsupported(f"{function.__module__}.{function.__name__}", x.lod)
     if not is_first_ragged and function not in _WITH_ANY_FIRST:
         raise TypeError(f"the first argument of {function.__name__} must be the Ragged")
-    check_options(function.__name__, options)
+    if options:
+        check_options(function.__name__, options)
 
 
 def check_options(function: str, options: dict[str, Any]) -> None:
     """Raise for a keyword argument of NumPy's reductions that ours do not take."""
-    for name in options:
-        if name in ("where", "initial", "correction"):
-            raise TypeError(f"{function} of a Ragged does not take {name}=")
+    reject_options(function, **{name: True for name in ("where", "initial", "correction") if name in options})
 
 
 def call_ufunc(x: Sequences, ufunc: np.ufunc, method: str, inputs: list[Any], outs: list[Any], **options: Any) -> Any:
@@ -95,10 +94,11 @@ def _method(name: str) -> Callable[..., Any]:
     return call
 
 
-def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(a: Sequences, *arguments: Any, **options: Any) -> Any:
-        with device_of(a.values):
-            return a.with_values(function(a.values, *arguments, **options))
+def _on_values(function: Callable[..., Any], first_name: str) -> Callable[..., Any]:
+    def call(*arguments: Any, **options: Any) -> Any:
+        x = arguments[0] if arguments else options.pop(first_name)
+        with device_of(x.values):
+            return x.with_values(function(x.values, *arguments[1:], **options))
 
     return call
 
@@ -223,7 +223,7 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 
 
 def _full_like(a: Sequences, fill_value: Any, dtype: Any = None) -> Any:
-    filled = _on_values(np.empty_like)(a, dtype=dtype)
+    filled = _on_values(np.empty_like, "prototype")(a, dtype=dtype)
     set_item(filled, ..., fill_value)
     return filled
 
@@ -234,6 +234,15 @@ _SAME_AS_METHODS = (
     "sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all",
     "cumsum", "cumprod", "argsort", "round", "copy", "astype",
 )  # fmt: skip
+# These treat each value alone. Each has the name of its first parameter.
+_ON_VALUES: dict[Callable[..., Any], str] = {
+    np.zeros_like: "a",
+    np.ones_like: "a",
+    np.empty_like: "prototype",
+    np.nan_to_num: "x",
+    np.real: "val",
+    np.imag: "val",
+}
 # These call a method of their first argument, so that they honour a subclass.
 AS_METHODS: dict[Callable[..., Any], Callable[..., Any]] = {
     **{getattr(np, name): _method(name) for name in _SAME_AS_METHODS},
@@ -243,7 +252,7 @@ AS_METHODS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.clip: _clip,
 }
 ON_SEQUENCES: dict[Callable[..., Any], Callable[..., Any]] = {
-    **{f: _on_values(f) for f in (np.zeros_like, np.ones_like, np.empty_like, np.nan_to_num, np.real, np.imag)},
+    **{function: _on_values(function, first_name) for function, first_name in _ON_VALUES.items()},
     np.allclose: _allclose,
     np.array_equal: _array_equal,
     np.concatenate: concatenate,

@@ -101,7 +101,7 @@ def _picked_by(x: Sequences, key: Any, writing: bool) -> tuple[Array, Found]:
         values, found = _by_ragged(x, key[0])
         features = _expanded(key[1:], values.ndim - 1)
     else:
-        ragged_axes = x.levels + 1
+        ragged_axes = x.depth + 1
         parts = _expanded(key, x.ndim)
         if any(part is None for part in parts[:ragged_axes]):
             raise IndexError(f"a new axis must come after axis {ragged_axes - 1}, among the features")
@@ -165,7 +165,7 @@ def _by_ragged(x: Sequences, key: Sequences) -> tuple[Array, Found]:
 
 
 def _by_mask(x: Sequences, mask: Sequences) -> tuple[Array, Found]:
-    depth = mask.levels
+    depth = mask.depth
     levels = x.lod.levels
     covered = mask.values.shape[1:]
     check_same_offsets("x", outer_levels(x.lod, depth), "mask", mask.lod)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import device_of
-from cuseq._device.dtypes import is_untyped
+from cuseq._device.dtypes import is_untyped, unknowns
 from cuseq._interop import times
 from cuseq._layout.integers import offsets_of
 from cuseq._layout.lod import LoD, check_same_offsets
@@ -21,14 +21,14 @@ def concatenate(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> A
     """Append sequences, rows or features. Some of the arrays may be plain, of shape (sequences, steps, ...)."""
     named = {f"array {n}": array for n, array in enumerate(arrays)}
     ragged = [(name, array) for name, array in named.items() if isinstance(array, Sequences)]
-    x_name, x = min(ragged, key=lambda pair: is_untyped(pair[1].values))
+    x_name, x = min(ragged, key=lambda pair: unknowns(pair[1].values))
     parts = _typed_alike({name: as_sequences(name, array, x_name, x) for name, array in named.items()})
     x = Sequences(parts[x_name].values, x.lod)
     axis = axis_number(x, axis)
-    levels = x.levels
+    levels = x.depth
     along = max(axis - levels, 0)
     for name, part in parts.items():
-        if along or part.levels != levels:
+        if along or part.depth != levels:
             check_same_offsets(x_name, x.lod, name, part.lod)
         elif axis:
             check_same_sequences(x_name, outer_levels(x.lod, axis), name, outer_levels(part.lod, axis))
@@ -66,9 +66,7 @@ def as_sequences(name: str, operand: Any, x_name: str, x: Sequences) -> Sequence
 
 def _typed_alike(parts: dict[str, Sequences]) -> dict[str, Sequences]:
     """Give each empty float64 part the dtype of another, and its feature shape if it has none."""
-    model = next((part.values for part in parts.values() if not is_untyped(part.values)), None)
-    if model is None:
-        return parts
+    model = min((part.values for part in parts.values()), key=unknowns)
 
     def typed(part: Sequences) -> Sequences:
         shape = (0, *model.shape[1:]) if part.values.ndim == 1 else part.values.shape

@@ -1010,7 +1010,7 @@ class Ragged:
         return self.to_arrow(large=arrow_lists.needs_large(self._lod))
 
     def __bool__(self) -> bool:
-        raise TypeError("the truth of a Ragged is ambiguous; use len(x), x.any() or x.all(); join masks with & or |")
+        return bool(Sequences(self._values, self._lod))  # which raises
 
     if not TYPE_CHECKING:  # if a type checker saw `__getattr__`, it would accept every attribute
 
@@ -1037,10 +1037,6 @@ class Ragged:
         return ragged_html(self)
 
 
-# Pickles name the public class, so that they still load if this file moves.
-Ragged.__module__ = "cuseq"
-
-
 def require_ragged(name: str, x: object) -> Ragged:
     """Return `x`, after checking that it is a `Ragged` of dense values."""
     if not isinstance(x, Ragged):
@@ -1059,7 +1055,9 @@ def sequences_in(value: Any) -> Any:
 
 def ragged_like(like: Ragged, result: Any) -> Any:
     """`Sequences` in the class of `like`, and anything else as it is."""
-    return type(like)(result.values, result.lod) if type(result) is Sequences else result
+    if type(result) is not Sequences:
+        return result
+    return like.with_values(result.values) if result.lod is like._lod else type(like)(result.values, result.lod)
 
 
 def _sequences_in_key(key: Any) -> Any:

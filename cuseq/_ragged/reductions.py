@@ -20,7 +20,7 @@ Axes = int | tuple[int, ...] | None
 
 def reduce(x: Sequences, operation: str, axis: Any, keepdims: bool, dtype: Any = None, out: Any = None) -> Any:
     """Apply a reduction such as "sum" over one axis, a tuple of axes, or all the values."""
-    if type(axis) is int and axis == x.levels and dtype is None and out is None and not keepdims:
+    if type(axis) is int and axis == x.depth and dtype is None and out is None and not keepdims:
         return one_level_less(x.lod, segment.reduce(x.values, x.lod, operation))  # the usual call
     values, result = in_dtype(x, operation, dtype, out)
     if isinstance(axis, tuple) and KINDS[operation].gives_positions:

@@ -11,7 +11,10 @@ from cuseq._layout.selection import outer_levels
 
 
 class Sequences:
-    """Dense values and their offsets. A `Ragged` hands these to the functions of this package, and wraps the result."""
+    """Dense values and their offsets, which a `Ragged` hands to the functions of this package.
+
+    So those need not import the class, and their intermediate results never meet a subclass's constructor.
+    """
 
     __slots__ = ("lod", "values")
 
@@ -24,16 +27,24 @@ class Sequences:
         return self.values.dtype
 
     @property
-    def levels(self) -> int:
+    def depth(self) -> int:
         """The number of levels, which is also the axis that runs along each sequence."""
         return len(self.lod.levels)
 
     @property
     def ndim(self) -> int:
-        return self.levels + self.values.ndim
+        return self.depth + self.values.ndim
 
     def with_values(self, values: Array) -> "Sequences":
         return Sequences(values, self.lod)
+
+    # For a `Ragged` that a user has passed in the wrong place.
+
+    def __repr__(self) -> str:
+        return "a Ragged"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("the truth of a Ragged is ambiguous; use len(x), x.any() or x.all(); join masks with & or |")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(
@@ -56,14 +67,14 @@ def axis_number(x: Sequences, axis: Any) -> int:
 
 def values_axis(x: Sequences, axis: Any, operation: str) -> int:
     """The axis of `x.values` that corresponds to `axis` of `x`: 0 along each sequence, and higher for features."""
-    index = axis_number(x, axis) - x.levels
+    index = axis_number(x, axis) - x.depth
     if index < 0:
         raise ValueError(f"{operation} cannot run across sequences, as axis={axis} would; {_along_hint(x)}")
     return index
 
 
 def _along_hint(x: Sequences) -> str:
-    return f"axis={x.levels} runs along each sequence"
+    return f"axis={x.depth} runs along each sequence"
 
 
 def one_level_less(lod: LoD, array: Array) -> Any:

@@ -58,7 +58,7 @@ def _might_overflow(values: Array, n: int) -> bool:
 
 def _checked_diff(x: Sequences, n: int, along: int) -> Sequences:
     """The same differences through `np.subtract`, which raises if one does not fit."""
-    before = [slice(None)] * (x.levels + along)
+    before = [slice(None)] * (x.depth + along)
     length = x.values.shape[along] if along else longest_of(x.lod)
     for _ in range(min(n, length + 1)):
         later = get_item(x, (*before, slice(1, None)))

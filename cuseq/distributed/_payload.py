@@ -8,7 +8,7 @@ import numpy as np
 
 from cuseq._batch import Batch
 from cuseq._batch.depths import depth_of
-from cuseq._batch.fields import Field, as_field, like
+from cuseq._batch.fields import Field, as_field, in_zone_of
 from cuseq._batch.sparse_ragged import ragged_of
 from cuseq._device import Array, device_of, sparse
 from cuseq._device.dtypes import is_untyped
@@ -91,7 +91,7 @@ def _encode(name: str, field: Field) -> EncodedField:
         raise TypeError(f"field {name!r} has dtype {field.dtype}, whose objects cannot be sent")
     zone = f" in {zone_of(field)}" if zone_of(field) else ""
     kind = f"{field.dtype}{zone} rows of shape {field.shape[1:]} {_where(field)}"
-    return EncodedField(kind, [field], None, lambda arrays, _: like(field, arrays[0]))
+    return EncodedField(kind, [field], None, lambda arrays, _: in_zone_of(field, arrays[0]))
 
 
 def _encode_sparse(matrix: Field) -> EncodedField:

@@ -97,3 +97,16 @@ def test_an_index_of_another_library_is_refused(key):
 def test_flat_values_as_an_operand_lead_to_with_values():
     with pytest.raises(ValueError, match=r"one value per row, pass x\.with_values"):
         X + X.values
+
+
+def test_a_ragged_in_the_wrong_place_is_called_a_ragged():
+    with pytest.raises(TypeError, match="axis must be an integer, not a Ragged"):
+        np.sort(X, axis=X)
+    with pytest.raises(TypeError, match="truth of a Ragged"):
+        np.nansum(X, keepdims=X)
+    with pytest.raises(TypeError, match="where is a Ragged, so an operand must be one too"):
+        np.add(X.values, 1, where=X > 0, out=None)
+
+
+def test_a_ragged_may_be_passed_by_numpys_name_for_it():
+    assert np.nan_to_num(x=X).tolist() == np.real(val=X).tolist() == X.tolist()

@@ -94,6 +94,19 @@ def test_results_keep_a_subclass():
     assert {type(result) for result in results} == {Probabilities}
 
 
+def test_results_with_the_same_offsets_come_from_a_subclasss_with_values():
+    class Measured(Ragged):
+        def with_values(self, values):
+            result = super().with_values(values)
+            result.unit = self.unit
+            return result
+
+    x = Measured.from_list([[[2.0], [1.0]], [[3.0]]], levels=1)
+    x.unit = "m"
+    results = x * 2, -x, x.clip(0, 1), x @ [1.0], np.sort(x, axis=1), np.zeros_like(x), x.sum(axis=2), x.cumsum(axis=1)
+    assert [result.unit for result in results] == ["m"] * 8
+
+
 def test_a_subclass_is_not_asked_to_hold_our_own_steps():
     x = Probabilities.from_list([[0.5, 0.25], [1]], dtype=np.float32)
     x[:, :1] = 0

@@ -69,6 +69,19 @@ def test_equal_arrays_promote_alike_however_they_were_made():
         assert np.concatenate([ids, equal]).dtype == np.int64
 
 
+@pytest.mark.parametrize("dtype", [None, "float32"])
+def test_empty_float64_sequences_keep_their_features(dtype):
+    x = Ragged.from_list([[], np.empty((0, 3)), np.empty(0)], dtype=dtype)
+    assert (x.values.shape, x.dtype, (x @ np.ones((3, 2))).values.shape) == ((0, 3), np.dtype(dtype), (0, 2))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_empty_list_adopts_the_features_of_empty_float64_sequences(order):
+    parts = [Ragged.from_lengths(np.ones((2, 3)), [2, 0])[1:], Ragged.from_list([[]])][::order]
+    assert np.concatenate(parts).values.shape == (0, 3)
+    assert Batch.concat([Batch({"x": part}) for part in parts])["x"].values.shape == (0, 3)
+
+
 def test_an_empty_operand_of_another_dtype_does_take_part():
     assert (
         np.concatenate([Ragged.from_list([[1]], dtype="int8"), Ragged.from_list([[]], dtype="int32")]).dtype == "int32"

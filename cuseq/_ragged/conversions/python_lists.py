@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cuseq._device import CPU, Array, common_device, device_of
-from cuseq._device.dtypes import is_untyped
+from cuseq._device.dtypes import unknowns
 from cuseq._device.transfer import transfer
 from cuseq._interop import as_stored, times
 from cuseq._interop.foreign import LISTS, holds_arrays, is_sequence, to_numpy, unboxed
@@ -144,9 +144,7 @@ def _joined(sequences: list[Any], dtype: Any) -> Array:
         n: to_numpy(f"sequence {n}", s, as_values=True, dtype=dtype) if isinstance(s, LISTS) else s
         for n, s in enumerate(sequences)
     }
-    # Empty sequences determine the dtype and the feature shape only if all the sequences are empty.
-    filled = {n: array for n, array in arrays.items() if len(array)}
-    arrays = filled or {n: array for n, array in arrays.items() if array is sequences[n] and not is_untyped(array)}
+    arrays = {n: array for n, array in arrays.items() if len(array)} or _best_described(sequences)
     if not arrays:
         return np.empty(0, dtype)
     first = next(iter(arrays))
@@ -164,3 +162,10 @@ def _joined(sequences: list[Any], dtype: Any) -> Array:
         else:
             parts = [part.astype(dtype, copy=False) for part in parts]
         return times.zoned_like(device.contiguous(device.xp.concatenate(parts)), list(arrays.values()))
+
+
+def _best_described(empties: list[Any]) -> dict[int, Array]:
+    """If all sequences are empty, the arrays among them that say most about the dtype and the row shape."""
+    arrays = {n: sequence for n, sequence in enumerate(empties) if not isinstance(sequence, LISTS)}
+    fewest = min(map(unknowns, arrays.values()), default=0)
+    return {n: array for n, array in arrays.items() if unknowns(array) == fewest}
