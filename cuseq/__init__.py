@@ -31,6 +31,7 @@ from cuseq._api.tag_schemes import AllowedTransitions, allowed_transitions
 from cuseq._batch import Batch
 from cuseq._layout.lod import LoD
 from cuseq._layout.plan import Plan
+from cuseq._migrations import publish as _publish
 from cuseq._ragged import Ragged
 from cuseq._version import __version__
 
@@ -97,3 +98,6 @@ if not _typing.TYPE_CHECKING:  # with `__getattr__`, a type checker would accept
         if name not in ("bert", "distributed", "hmm", "paddle", "torch"):
             raise AttributeError(f"module 'cuseq' has no attribute {name!r}")
         return _importlib.import_module(f"cuseq.{name}")
+
+
+_publish(__name__)

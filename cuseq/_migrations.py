@@ -4,9 +4,26 @@ Format 1 is that of release 0.1, and format 2 that of release 0.2. `tests/releas
 A function that is named for a class takes its stored state, and returns today's.
 """
 
+import sys
 from typing import Any
 
 State = dict[str, Any]
+
+# Up to format 2, a pickle named a public function by the private module that defined it. These modules are gone.
+_FORMER_MODULES = {
+    "cuseq": ("_api.gru", "_api.lstm", "_api.moving", "_api.rolling"),
+    "cuseq.paddle": ("_gru", "_lstm"),
+}
+
+
+def publish(name: str) -> None:
+    """Make pickles and `torch.fx` graphs name this package for all its public names, so that files may move."""
+    package = sys.modules[name]
+    for public in map(vars(package).get, package.__all__):
+        if callable(public):
+            public.__module__ = name
+    for former in _FORMER_MODULES.get(name, ()):
+        sys.modules[f"{name}.{former}"] = package
 
 
 def recurrent_module(state: State, mode: str) -> State:

@@ -315,9 +315,6 @@ class TokenBatchSampler:
         return hasattr(self, "_schedule") and self._schedule.steps.shape[1] > 1
 
 
-PackedRows.__module__ = TokenBatchSampler.__module__ = "cuseq"
-
-
 def _lengths(given: Any) -> Integers:
     if isinstance(given, Ragged):
         raise TypeError("lengths must be one number for each sequence, not a Ragged of the sequences; pass x.lengths")

@@ -64,9 +64,6 @@ class CRFExpectations(NamedTuple):
     end: Array
 
 
-CRFGradients.__module__ = CRFExpectations.__module__ = "cuseq"
-
-
 def viterbi(
     emissions: Any, transitions: Array, *, start: Array = None, end: Array = None, lengths: Any = None
 ) -> tuple[Array, Any]:

@@ -35,9 +35,6 @@ class CTCGradients(NamedTuple):
     log_probs: Any
 
 
-CTCGradients.__module__ = "cuseq"
-
-
 def ctc_log_likelihood(log_probs: Any, targets: Any, *, blank: int = 0, lengths: Any = None) -> Array:
     """Compute the CTC log-likelihood of each sequence's target. The CTC loss is its negative.
 

@@ -6,7 +6,7 @@ import numbers
 import sys
 import threading
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -192,7 +192,7 @@ class CTCDecoder:
 
         Any number of streams may run at once, from any threads. A stream's memory grows only by its text.
 
-        A `feed` that raises, or is interrupted, takes none of its rows.
+        A `feed` that raises, or is interrupted, takes none of its rows. A stream cannot be pickled.
 
         Returns:
             A stream. Its `feed(rows)` takes an array of shape (rows, labels), and returns the best text so far, whose
@@ -223,9 +223,6 @@ class CTCDecoder:
         return search
 
 
-CTCDecoder.__module__ = "cuseq"
-
-
 class Stream:
     """One sequence that is decoded as its rows arrive. `CTCDecoder.stream` makes one."""
 
@@ -252,6 +249,9 @@ class Stream:
         with self._lock:
             self._is_finished = True
             return _string(self._search.best_text(self._beam, True)) if self._has_rows else ""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a stream cannot be stored or copied; store its decoder, and feed a new stream the same rows")
 
 
 def _string(text: bytes) -> str:

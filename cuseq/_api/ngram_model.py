@@ -123,9 +123,6 @@ class NgramModel:
         return {encoded(word): at for at, word in enumerate(self._words)}
 
 
-NgramModel.__module__ = "cuseq"
-
-
 def _checked_model(words: Sequence[str], given: Iterable[Sequence[Any]]) -> Model:
     """The arrays may come from a pickle or from a user. The kernels trust what passes."""
     distinct = set(words)

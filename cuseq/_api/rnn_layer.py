@@ -41,9 +41,6 @@ class GRUGradients(NamedTuple):
     h0: Array
 
 
-GRUGradients.__module__ = "cuseq"
-
-
 def gru(
     x: Any,
     w_ih: Array,
@@ -171,9 +168,6 @@ class LSTMGradients(NamedTuple):
     h0: Array
     c0: Array
     peepholes: Array
-
-
-LSTMGradients.__module__ = "cuseq"
 
 
 def lstm(

@@ -479,6 +479,3 @@ class LSTM(Stack):
             <LSTM layers=1, directions=2, hidden=8, float32 on cpu>
         """
         return read_keras(LSTM_KIND, layer).build(cls)
-
-
-GRU.__module__ = LSTM.__module__ = "cuseq"

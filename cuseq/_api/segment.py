@@ -19,7 +19,7 @@ _WIDEST = 2**62  # any wider window gives the same answer, and might not fit in 
 def segment_reduce(values: Any, *arguments: Any, operation: str | None = None, lengths: Any = None) -> Any:
     """Reduce each sequence to one row.
 
-    Call it as `segment_reduce(values, operation, lengths=None)`, or as `segment_reduce(values, lengths, operation)`.
+    Call it as `segment_reduce(values, operation, *, lengths=None)` or `segment_reduce(values, lengths, operation)`.
 
     An empty sequence gives the identity of the operation, such as 0 for a sum. Its mean is NaN, and its argmin and
     argmax are -1.
@@ -164,6 +164,8 @@ def lengths_and_operation(arguments: tuple[Any, ...], lengths: Any, operation: A
         if len(arguments) > 1 or lengths is not None:
             raise TypeError("segment_reduce takes the lengths and the operation once each")
         lengths = arguments[0]
+    if isinstance(lengths, str):
+        raise TypeError("after the operation, segment_reduce takes the lengths only by name, as lengths=")
     if not isinstance(operation, str) or operation not in REDUCTIONS:
         raise ValueError(f"operation must be one of {', '.join(REDUCTIONS)}, not {operation!r}")
     return lengths, operation

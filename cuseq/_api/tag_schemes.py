@@ -41,9 +41,6 @@ class AllowedTransitions(NamedTuple):
     end: NDArray[np.float32]
 
 
-AllowedTransitions.__module__ = "cuseq"
-
-
 def allowed_transitions(tag_names: Iterable[Any], *, scheme: str | None = None) -> AllowedTransitions:
     """Build the transition, start and end scores that allow only the well-formed paths of a tagging scheme.
 

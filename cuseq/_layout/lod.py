@@ -281,10 +281,6 @@ class LoD:
         return lod_html(self)
 
 
-# Pickles name the public class, so that they still open if this file moves.
-LoD.__module__ = "cuseq"
-
-
 def derived(lod: LoD, key: Hashable, build: Callable[[], T]) -> T:
     """The result of `build()`, cached under `key` for as long as `lod` lives."""
     if key not in lod._derived:

@@ -50,10 +50,6 @@ class Plan:
         return plan_html(self)
 
 
-# Pickles name the public class, so that they still open if this file moves.
-Plan.__module__ = "cuseq"
-
-
 def longer_than_each(lengths: Integers) -> Integers:
     """How many lengths exceed 0, 1 and so on, which is the number of sequences in each time step.
 

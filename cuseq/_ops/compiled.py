@@ -23,7 +23,7 @@ def not_built(problem: AnyProblem) -> str | None:
     return None if CPU.kernels else "the CPU kernels were not compiled"
 
 
-def on_kernels(name: str, function: Callable[..., Any]) -> Implementation[Problem]:
+def if_built(name: str, function: Callable[..., Any]) -> Implementation[Problem]:
     """An implementation whose `function` finds its own compiled kernels."""
     return Implementation(name, not_built, lambda problem: function)
 

@@ -89,9 +89,6 @@ class PaddedBatch(_Arrays):
             return Ragged.from_lengths(rows.gather(padded.reshape(-1), self.nonzeros_indices), self._token_counts)
 
 
-PaddedBatch.__module__ = "cuseq.bert"
-
-
 def cut_into_batches(found: Collected, next_sentence_labels: Array, lengths: Integers, batch_size: int) -> list[Any]:
     """`[batches, host_batches]`. `next_sentence_labels` and `lengths` are on the host, with one entry per sample."""
     edges = np.append(np.arange(0, len(lengths), batch_size), len(lengths))

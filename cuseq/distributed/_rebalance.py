@@ -130,9 +130,6 @@ class Route:
             return _send(self._comm, self._back, payload)
 
 
-Route.__module__ = "cuseq.distributed"
-
-
 def rebalance(batch: Any, group: Any = None, *, cost: Any = None) -> tuple[Any, Route]:
     """Redistribute samples between ranks, so that all have nearly the same number of rows.
 

@@ -1,6 +1,7 @@
 """Hidden Markov models with the interface of `hmmlearn.hmm`. They are scikit-learn estimators, and need it."""
 
 from cuseq._device.optional import require as _require
+from cuseq._migrations import publish as _publish
 
 _require("sklearn", "scikit-learn")
 
@@ -14,5 +15,4 @@ from cuseq.hmm._poisson import PoissonHMM  # noqa: E402
 
 __all__ = ["GMMHMM", "BaseHMM", "CategoricalHMM", "ConvergenceMonitor", "GaussianHMM", "MultinomialHMM", "PoissonHMM"]
 
-for _name in __all__:
-    globals()[_name].__module__ = __name__  # which is what pickles store
+_publish(__name__)

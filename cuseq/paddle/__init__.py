@@ -4,6 +4,7 @@ A `Ragged` takes the role of a `LoDTensor`, and weights are arrays that you pass
 fluid, the API of Paddle 1.x. They run on NumPy or CuPy arrays and compute no gradients.
 """
 
+from cuseq._migrations import publish as _publish
 from cuseq.paddle._crf import ViterbiDecoder, crf_decoding, linear_chain_crf, viterbi_decode
 from cuseq.paddle._parameters import load_parameter
 from cuseq.paddle._rnn import dynamic_gru, dynamic_gru_weights, dynamic_lstm, search_grnn
@@ -57,3 +58,5 @@ __all__ = [
     "sequence_unpad",
     "viterbi_decode",
 ]
+
+_publish(__name__)

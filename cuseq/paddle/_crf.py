@@ -104,9 +104,6 @@ class ViterbiDecoder:
         return self.forward(potentials, lengths)
 
 
-ViterbiDecoder.__module__ = "cuseq.paddle"
-
-
 def crf_decoding(input: Any, weight: Array, label: Any = None, length: Any = None) -> Any:
     """Find the best path of tags through each sequence, as fluid's `crf_decoding` does.
 

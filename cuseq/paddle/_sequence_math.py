@@ -14,8 +14,7 @@ from cuseq._interop.foreign import on_host
 from cuseq._layout.integers import integers, ranges, whole_number
 from cuseq._layout.lod import LoD, check_same_offsets
 from cuseq._ops import rows, segment
-from cuseq._ops.segment.kinds import types_of
-from cuseq._ops.segment.reference import as_column
+from cuseq._ops.segment import as_column, types_of
 from cuseq._ragged import Ragged, ragged_like, require_ragged
 from cuseq._ragged.advice import missing_features
 from cuseq._ragged.sequences import one_level_less

@@ -54,6 +54,12 @@ def reductions(put: Put) -> Results:
     return x.sum(axis=1), x.argmax(axis=1)
 
 
+def narrow_integers(put: Put) -> Results:
+    numbers = np.random.default_rng(0).integers(256, size=sum(SHORT))
+    narrow, unsigned = (cuseq.Ragged.from_lengths(put(numbers.astype(dtype)), SHORT) for dtype in ("uint8", "uint64"))
+    return narrow.sum(axis=1), narrow.max(axis=1), unsigned.min(axis=1), unsigned.argmax(axis=1)
+
+
 def short_reductions(put: Put) -> Results:
     lengths = (*SHORT, 20) * 8
     x = cuseq.Ragged.from_lengths(put(random(sum(lengths))), lengths)

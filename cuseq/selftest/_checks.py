@@ -140,6 +140,7 @@ ON_CPU = [
     Check("groups_cpu", "group_by", arrays.group_by, 0),
     Check("segment_cpu", "extremes and sorts, four dtypes", arrays.comparisons, 0),
     Check("segment_cpu", "integers and booleans", arrays.integers, _TOLERANCES["float64"]),
+    Check("segment_signed", "narrow and unsigned integers", arrays.narrow_integers, 0),
     Check("segment_cpu", "float16", partial(arrays.half_precision, "float16"), 0),
     Check("segment_cpu", "bfloat16", partial(arrays.half_precision, "bfloat16"), 0),
     Check("segment_cpu", "dates and durations", arrays.times, 0),

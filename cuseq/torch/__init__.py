@@ -6,6 +6,7 @@ pytorch-crf and torchaudio. The `segment_` functions and `linear_scan` work alon
 """
 
 from cuseq._device.optional import require as _require
+from cuseq._migrations import publish as _publish
 
 _require("torch")
 
@@ -34,6 +35,4 @@ __all__ = [
     "segment_softmax",
 ]
 
-# Pickles and `torch.fx` graphs name the public module, so that they still open if a file moves.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+_publish(__name__)

@@ -51,7 +51,8 @@ def test_a_sequence_has_the_same_bits_alone(operation, dtype, odd_values):
 def test_narrow_and_unsigned_integers_run_on_the_signed_kernels(cpu, operation, dtype):
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     lists = [[low, high, high // 2 + 1], [], [high, high], [low], [high // 2, high // 2 + 1, 1]]
-    with forced("segment_cpu"):
+    is_summed_as_int64 = operation in ("sum", "prod") and np.dtype(dtype).kind != "u"
+    with forced("segment_cpu" if is_summed_as_int64 else "segment_signed"):
         found = getattr(Ragged.from_list(lists, dtype=dtype), operation)(axis=1)
     empty = {"sum": 0, "prod": 1, "min": high, "max": low}.get(operation, -1)
     expected = [getattr(np.array(each, dtype), operation)() if each else empty for each in lists]

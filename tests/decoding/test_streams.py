@@ -1,6 +1,7 @@
 """A stream gives what a batch does, in any chunks, in little memory and beside other streams."""
 
 import concurrent.futures
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -46,6 +47,11 @@ def test_a_finished_stream_keeps_its_text_and_takes_no_more(host):
     with pytest.raises(ValueError, match="this stream is finished"):
         stream.feed(rows)
     assert stream.finish() == "ab"
+
+
+def test_a_stream_says_that_it_cannot_be_stored(host):
+    with pytest.raises(TypeError, match="a stream cannot be stored or copied; store its decoder"):
+        pickle.dumps(CTCDecoder(LABELS).stream())
 
 
 def test_a_refused_chunk_loses_nothing(host):

@@ -226,7 +226,7 @@ JAGGED = jagged([X[:1], X[1:]])
     ("call", "error", "message"),
     [
         (lambda: segment_reduce(X, [3], "median"), ValueError, "operation must be one of sum, .*, not 'median'"),
-        (lambda: segment_reduce(X, "sum", [3]), ValueError, "operation must be one of"),
+        (lambda: segment_reduce(X, "sum", [3]), TypeError, "lengths only by name"),
         (lambda: segment_reduce(X.numpy(), [3], "sum"), TypeError, "values must be a torch.Tensor, not ndarray"),
         (lambda: segment_reduce(X[0, 0], [1], "sum"), ValueError, "is a single number"),
         (lambda: segment_reduce(X.to_sparse(), [3], "sum"), TypeError, "must be a dense tensor"),

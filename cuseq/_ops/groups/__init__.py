@@ -3,12 +3,12 @@
 `reference.py` says what it takes and gives.
 """
 
-from cuseq._ops.compiled import on_kernels
+from cuseq._ops.compiled import if_built
 from cuseq._ops.groups import cpu, reference
 from cuseq._ops.table import Operation, on_numpy
 
 group_rows = Operation(
     "group_rows",
     on_gpu=[],
-    on_cpu=[on_kernels("groups_cpu", cpu.group_rows), on_numpy(reference.group_rows)],
+    on_cpu=[if_built("groups_cpu", cpu.group_rows), on_numpy(reference.group_rows)],
 )

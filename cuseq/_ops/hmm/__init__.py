@@ -8,7 +8,7 @@ whether `x` may hold a NaN.
 from collections.abc import Callable
 from typing import Any
 
-from cuseq._ops.compiled import on_kernels
+from cuseq._ops.compiled import if_built
 from cuseq._ops.hmm import cpu, gpu, reference
 from cuseq._ops.hmm.reference import Expectations, Moments, Normals, Symbols, log_chain
 from cuseq._ops.table import ArrayProblem, Operation, on_any_gpu, on_numpy
@@ -31,7 +31,7 @@ def _over_rows(
     name: str, on_gpu: Callable[..., Any], compiled: Callable[..., Any], in_numpy: Callable[..., Any]
 ) -> Operation[ArrayProblem]:
     return Operation(
-        name, on_gpu=[on_any_gpu("hmm", on_gpu)], on_cpu=[on_kernels("hmm_cpu", compiled), on_numpy(in_numpy)]
+        name, on_gpu=[on_any_gpu("hmm", on_gpu)], on_cpu=[if_built("hmm_cpu", compiled), on_numpy(in_numpy)]
     )
 
 

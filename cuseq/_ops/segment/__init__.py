@@ -11,7 +11,7 @@ from cuseq._ops.rows import copying
 from cuseq._ops.rows import cpu as compiled_rows
 from cuseq._ops.segment import cpu, gpu, gpu_rolling, gpu_rows, reference
 from cuseq._ops.segment.dates import with_dates
-from cuseq._ops.segment.kinds import KINDS, REDUCTIONS, RUNNING, Kind, Problem, types_of
+from cuseq._ops.segment.kinds import KINDS, REDUCTIONS, RUNNING, Problem, types_of
 from cuseq._ops.segment.reference import as_column
 from cuseq._ops.table import Implementation, Operation, on_any_gpu, on_numpy
 
@@ -19,7 +19,6 @@ __all__ = [
     "KINDS",
     "REDUCTIONS",
     "RUNNING",
-    "Kind",
     "as_column",
     "compress",
     "diff",

@@ -20,9 +20,9 @@ from cuseq._ops.table import ArrayProblem, Implementation
 
 _MANY_SEQUENCES = 4096
 _FEW_RANKS = 4
-_SHORT = 32  # values in a sequence, on average
+_MOST_TO_WIDEN = 32  # values in a sequence, on average
 _TOP_BIT = np.uint64(2**63)
-_LONG = 256  # rows, beyond which NumPy's sort is several times as fast as merging
+_MOST_TO_MERGE = 256  # rows, beyond which NumPy's sort is several times as fast as merging
 
 
 def as_values(rows: Array, lod: LoD, working: np.dtype[Any]) -> tuple[Array, Integers, int, int]:
@@ -31,7 +31,7 @@ def as_values(rows: Array, lod: LoD, working: np.dtype[Any]) -> tuple[Array, Int
 
 
 def _kernel(problem: Problem, rolls: bool = False) -> Any:
-    """The kernel, or None if NumPy is to be used: mostly for complex numbers, and narrow or unsigned integers."""
+    """The kernel, or None. There is none for most operations on complex numbers, and narrow or unsigned integers."""
     working = types_of(problem.operation, problem.dtype).working
     prefix = "rolling_" if rolls else ""
     return getattr(CPU.kernels, f"{prefix}{problem.operation}_{working}", None)
@@ -62,7 +62,7 @@ def _refuses_as_signed(problem: Problem) -> str | None:
     if reason := not_built(problem):
         return reason
     is_integer = types_of(problem.operation, problem.dtype).working.kind in "biu"
-    return None if is_integer and not _kernel(problem) else f"{problem.dtype} is no narrow or unsigned integer"
+    return None if is_integer and not _kernel(problem) else f"{problem.dtype} need not become signed integers"
 
 
 def _prepare_as_signed(problem: Problem) -> Callable[..., Array]:
@@ -107,15 +107,15 @@ def _defers(problem: Problem, values: Array, lod: LoD, operation: str) -> str | 
 
 
 def _defers_long_sequences(problem: Problem, values: Array, lod: LoD, operation: str) -> str | None:
-    if values.size > _SHORT * len(lod.lengths):
+    if values.size > _MOST_TO_WIDEN * len(lod.lengths):
         return "the sequences are long enough for NumPy, which need not widen them"
     return _defers(problem, values, lod, operation)
 
 
 def _defers_long_sorts(problem: Problem, values: Array, lod: LoD, operation: str) -> str | None:
-    if operation == "argsort" or longest_of(lod) <= _LONG:
+    if operation == "argsort" or longest_of(lod) <= _MOST_TO_MERGE:
         return None
-    in_long = derived(lod, "rows in long sequences", lambda: int(lod.lengths[lod.lengths > _LONG].sum()))
+    in_long = derived(lod, "rows in long sequences", lambda: int(lod.lengths[lod.lengths > _MOST_TO_MERGE].sum()))
     return "long sequences hold many of the rows" if 4 * in_long > len(values) else None
 
 
@@ -186,7 +186,7 @@ def _prepare_diff(problem: ArrayProblem) -> Callable[..., Array]:
 ROLL = copying_rows(_roll)
 DIFF = Implementation("segment_cpu", _refuses_diff, _prepare_diff)
 ALONG = Implementation("segment_cpu", _refuses, _prepare, _defers)
-AS_SIGNED = Implementation("segment_cpu", _refuses_as_signed, _prepare_as_signed, _defers_long_sequences)
+AS_SIGNED = Implementation("segment_signed", _refuses_as_signed, _prepare_as_signed, _defers_long_sequences)
 SORT = Implementation("segment_cpu", _refuses, _prepare, _defers_long_sorts)
 SELECT = Implementation("segment_cpu", _refuses, _prepare_select, _defers_many_ranks)
 ROLLING: Implementation[Problem] = Implementation(

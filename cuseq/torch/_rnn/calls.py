@@ -29,7 +29,7 @@ from cuseq.torch._rnn.quantized import FrozenParameter, refuse_training
 from cuseq.torch._rnn.recordable import check_is_exportable
 from cuseq.torch._tracing import is_watched, uncompiled
 
-_DIRECT_TYPES = frozenset({Tensor, nn.Parameter, FrozenParameter})
+_ORDINARY_TENSORS = frozenset({Tensor, nn.Parameter, FrozenParameter})
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
 
 
@@ -55,7 +55,7 @@ def _run(module: Any, cell: Cell, original: Callable[..., Any], input: Any, hx: 
     if module._is_quantized:
         refuse_training(module, x, *initial, *weights)
     # Most calls are direct. They need no further questions, and go round the dispatcher.
-    is_direct = not (is_watched() or is_in_dual_level() or x.is_meta) and _DIRECT_TYPES.issuperset(
+    is_direct = not (is_watched() or is_in_dual_level() or x.is_meta) and _ORDINARY_TENSORS.issuperset(
         map(type, (x.values() if is_jagged else x, *initial, *weights))
     )
     reason = device_fallback_reason(x) if is_direct else _reason_of_a_watched_call(x, packed, initial, weights)

@@ -16,7 +16,7 @@ Results = tuple[Tensor, Sequence[Tensor]]
 class Cell(NamedTuple):
     name: str  # PyTorch's and ONNX's
     original: type[nn.RNNBase]
-    on_kernels: ops.Cell
+    kernel_cell: ops.Cell
     has_memory: bool  # whether a cell state goes with the hidden state
     fused: Callable[..., Any]  # the operation that PyTorch's module calls
     # From the input's products, the recurrent ones, the state and the memory: the next state and memory.
@@ -46,7 +46,7 @@ def _lstm_formula(projected: Tensor, recurrent: Tensor, state: Tensor, memory: T
 GRU_CELL = Cell(
     name="GRU",
     original=nn.GRU,
-    on_kernels=ops.GruCell(),
+    kernel_cell=ops.GruCell(),
     has_memory=False,
     fused=torch.gru,
     formula=_gru_formula,
@@ -57,7 +57,7 @@ GRU_CELL = Cell(
 LSTM_CELL = Cell(
     name="LSTM",
     original=nn.LSTM,
-    on_kernels=ops.LstmCell(),
+    kernel_cell=ops.LstmCell(),
     has_memory=True,
     fused=torch.lstm,
     formula=_lstm_formula,

@@ -61,7 +61,7 @@ def _saved_width(x: Tensor, cell_name: str, weights: Any) -> int:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _saved_vectors(on_gpu: bool, cell_name: str, itemsize: int) -> int:
-    return ops.saved_vectors(on_gpu, CELLS[cell_name].on_kernels, itemsize)
+    return ops.saved_vectors(on_gpu, CELLS[cell_name].kernel_cell, itemsize)
 
 
 def _forward(
@@ -285,7 +285,7 @@ def _checked(
     x: Tensor, offsets: Tensor | LoD, cell_name: str, h0: Tensor | None, c0: Tensor | None, weights: Any
 ) -> tuple[Device, Array, LoD, ops.Layer, ops.Carried]:
     """The device, and the arguments that both passes begin with. The kernels trust their sizes."""
-    cell = CELLS[cell_name].on_kernels
+    cell = CELLS[cell_name].kernel_cell
     try:
         values, *given = _arrays(x, h0, c0, *weights)
     except ValueError as error:  # a tensor on a device that has no arrays

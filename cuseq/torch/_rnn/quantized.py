@@ -46,7 +46,7 @@ class QuantizedLayers:
 
     def __init__(self, module: Any, cell: Cell, weights: list[Tensor], versions: list[Any]) -> None:
         self.versions = versions
-        kernel_cell = cell.on_kernels
+        kernel_cell = cell.kernel_cell
         given = arrays(*weights)
         parts = 4 if module.bias else 2
         directions = [[*given[at : at + parts], None, None][:4] for at in range(0, len(given), parts)]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cuseq._ops.segment.kinds import KINDS
+from cuseq._ops.segment import KINDS
 from cuseq.torch._dtypes import widened
 from cuseq.torch._fallback import is_transforming
 from cuseq.torch._forms import column

@@ -8,7 +8,7 @@ from torch import Tensor
 from cuseq._device.tensors import as_torch_would
 from cuseq._layout.lod import LoD
 from cuseq._ops import pooling, segment
-from cuseq._ops.segment.kinds import KINDS
+from cuseq._ops.segment import KINDS
 from cuseq.torch._dtypes import widened
 from cuseq.torch._fallback import backward_fallback_reason, falls_back
 from cuseq.torch._forms import column

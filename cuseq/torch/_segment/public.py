@@ -24,7 +24,7 @@ _WIDENED_ON_GPU = "sum", "prod", "logsumexp", "softmax"
 def segment_reduce(values: Tensor, *arguments: Any, operation: str | None = None, lengths: Any = None) -> Tensor:
     """Reduce each sequence to one row, with gradients that are bitwise identical from run to run.
 
-    Call it as `segment_reduce(values, operation, lengths=None)`, or as `segment_reduce(values, lengths, operation)`.
+    Call it as `segment_reduce(values, operation, *, lengths=None)` or `segment_reduce(values, lengths, operation)`.
 
     An empty sequence gives the identity of the operation, such as 0 for "sum" and `-inf` for "max". Its mean is NaN,
     and its argmin and argmax are -1. If rows tie for a min or a max, the whole gradient goes to the first of them. The
