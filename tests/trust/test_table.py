@@ -36,9 +36,10 @@ def test_the_log_says_why_the_better_ones_did_not_serve(emulated, log):
 def test_on_the_cpu_the_rows_and_the_dtype_decide(cpu, log):
     run_gru(cpu, [1], 4)
     run_gru(cpu, [500], 4)
-    for dtype in (np.float16, np.int8):
-        cuseq.segment_reduce(np.ones(2, dtype), [2], "max")
-    assert [record.kernel for record in log.records] == ["rnn_in_place", "rnn_cpu", "segment_cpu", "numpy"]
+    for dtype, rows in (np.float16, 2), (np.int8, 2), (np.int8, 500):
+        cuseq.segment_reduce(np.ones(rows, dtype), [rows], "max")
+    kernels = [record.kernel for record in log.records]
+    assert kernels == ["rnn_in_place", "rnn_cpu", "segment_cpu", "segment_signed", "numpy"]
     assert "no kernel takes int8" in log.messages[-1]
 
 
