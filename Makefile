@@ -91,9 +91,9 @@ bench: $(VENV)/.dev
 bench-published: .venv-published/.published
 	.venv-published/bin/python -m benchmarks published $(ARGS)
 
-# Times the suites of the README's chart, and draws it.
+# Draws the README's chart from the saved run on AVX2.
 chart: $(VENV)/.dev
-	$(BIN)/python -m benchmarks $(CHART_SUITES) --device cpu --save benchmarks/results/chart.json --chart docs/speed.svg
+	$(BIN)/python -m benchmarks $(CHART_SUITES) --load benchmarks/results/amd-epyc-2-cores-avx2.json --chart docs/speed.svg
 
 docs: $(VENV)/.dev
 	$(API_PAGE) > docs/api.md
